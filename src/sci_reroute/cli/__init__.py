@@ -1,0 +1,1 @@
+"""The `reroute` command. Modules here import torch and xarray only inside their commands."""

@@ -1,0 +1,1 @@
+"""Climate science that needs no emulator: radiation, scores and cyclones."""
