@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 from numbers import Real
+from typing import ClassVar
 
 from sci_reroute.errors import ReRouteError
 
@@ -44,6 +45,17 @@ class Criteria:
     max_height: float = 150.0
     min_points: int = 10
     step_hours: int = 6
+
+    # The criteria that pick candidates. The others act only when candidates are joined.
+    DETECTION: ClassVar = (
+        "merge_distance",
+        "pressure_rise",
+        "pressure_radius",
+        "warm_core",
+        "warm_core_radius",
+        "warm_core_offset",
+        "wind_radius",
+    )
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

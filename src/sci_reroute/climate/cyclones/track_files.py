@@ -20,12 +20,9 @@ def write_tracks(tracks: pd.DataFrame, path: str | Path) -> list[Path]:
     """Writes a `.csv` with every series, or else a text file for each series. Returns the paths."""
     labels = list(tracks.columns[: tracks.columns.get_loc("track_id")])
     if _is_csv(path):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        # A spreadsheet would run a label that starts like a formula.
-        texts = tracks[labels].select_dtypes(exclude="number").replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-        tracks.assign(**texts).to_csv(path, index=False)
+        write_csv(tracks, Path(path))
         return [Path(path)]
-    labels = [name for name in labels if name != "run"]
+    labels = [name for name in labels if name not in ("run", *DATE, *tempest.PLACE, *tempest.MEASURES)]
     # A series with no storm has no rows, but still gets its file.
     every = tracks.attrs.get("series") or [{}]
     groups = dict(list(tracks.groupby(labels, sort=False))) if labels else {(): tracks}
@@ -34,6 +31,13 @@ def write_tracks(tracks: pd.DataFrame, path: str | Path) -> list[Path]:
     for key, target in zip(keys, paths, strict=True):
         tempest.write_lines(tempest.track_lines(groups.get(key, tracks[:0])), target)
     return paths
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A spreadsheet would run a label that starts like a formula.
+    texts = table.select_dtypes(exclude="number").replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    table.assign(**texts).to_csv(path, index=False)
 
 
 def read_tracks(path: str | Path, *, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -200,7 +200,7 @@ class Tracker:
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise ReRouteError(f"{path}: expected a saved cyclone tracker; {error}.") from None
         for name, value in header["criteria"].items():
-            if value != (now := getattr(self.criteria, name)):
+            if name in (*Criteria.DETECTION, "step_hours") and value != (now := getattr(self.criteria, name)):
                 raise ReRouteError(f"{path} was tracked with {name}={value}, but this run has {name}={now}.")
         self._series = restored
 
