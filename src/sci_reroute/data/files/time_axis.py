@@ -23,6 +23,10 @@ DRIFT = 0.05
 DRIFT_WINDOW = 8
 
 
+class RepeatedTimeError(ReRouteError):
+    """Two records share a time, as when a table holds several trajectories and none is named."""
+
+
 def require_even_steps(time: xr.DataArray) -> None:
     """Raise a `ReRouteError` that names the first gap, repeat or reversal, unless `time` is even."""
     times = np.atleast_1d(time.values)
@@ -58,8 +62,10 @@ def count_steps(
     if (spans <= 0).any():
         first = int(np.argmax(spans <= 0))
         at = within[first]
-        problem = "repeats" if spans[first] == 0 else "runs backwards"
-        raise ReRouteError(
+        error_type, problem = (
+            (ReRouteError, "runs backwards") if spans[first] else (RepeatedTimeError, "repeats")
+        )
+        raise error_type(
             f"time {problem}{whose(at)}: expected increasing times, "
             f"found {show_time(times[at])} and then {show_time(times[at + 1])}."
         )
