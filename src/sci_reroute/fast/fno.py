@@ -1,115 +1,144 @@
-"""neuraloperator's FNO as real matrix products on a (*space, batch, channel) tensor."""
+"""neuraloperator's layers as real matrix products. An FNO keeps its own `forward`, and calls these."""
 
-import functools
-import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F
+from neuralop.layers.channel_mlp import ChannelMLP
+from neuralop.layers.fno_block import FNOBlocks
+from neuralop.layers.skip_connections import Flattened1dConv, SoftGating
 from neuralop.layers.spectral_convolution import SpectralConv
-from neuralop.models import FNO
 from torch import Tensor, nn
 
-from sci_reroute.fast.swapping import Precision, register, twin
+from sci_reroute.fast.pointwise import activate, channel_map, is_float32
+from sci_reroute.fast.spectral import SpectralLayer, plane
+from sci_reroute.fast.swapping import Precision, is_plain, register, twin
+from sci_reroute.fast.weights import ArrangedWeights
+
+# A matrix costs time in proportion to the modes that it keeps, and an FFT does not.
+MOST_MODES = 65
+
+_layers: dict[tuple[Any, ...], SpectralLayer] = {}
 
 
-@functools.lru_cache(maxsize=32)
-def _matrices(grid: tuple[int, ...], kept: tuple[int, ...], device: torch.device) -> Any:
-    analysis, synthesis = [], []
-    with torch.inference_mode(False):
-        for axis in reversed(range(len(grid))):
-            n, k = grid[axis], kept[axis]
-            points = torch.arange(n, dtype=torch.float64) * 2 * math.pi / n
-            waves = torch.arange(k, dtype=torch.float64)
-            if axis == len(grid) - 1:
-                angle = torch.outer(waves, points)
-                rows = torch.stack([angle.cos(), -angle.sin()], 1)
-                twice = torch.where((waves == 0) | (2 * waves == n), 1, 2)
-                a, s = rows.flatten(0, 1) / n, (rows * twice[:, None, None]).flatten(0, 1).T
-            else:
-                pair = []
-                # neuraloperator shifts twice the same way, which lowers each wave by one on odd grids.
-                for shift in (0, n % 2):
-                    angle = torch.outer(waves - k // 2 - shift, points)
-                    c, i = angle.cos(), angle.sin()
-                    pair.append(torch.stack([torch.cat([c, i], 1), torch.cat([-i, c], 1)], 1).flatten(0, 1))
-                a, s = pair[0] / n, pair[1].T
-            analysis.append(a.float().contiguous().to(device))
-            synthesis.append(s.float().contiguous().to(device))
-    return analysis, synthesis
+class FastChannelMLP(ChannelMLP):
+    """A ChannelMLP whose convolutions are matrix products."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not _fits(x, self.in_channels, self.fcs[0].weight):
+            return super().forward(x)
+        for index, layer in enumerate(self.fcs):
+            x = channel_map(activate(self.non_linearity, x) if index else x, layer.weight, layer.bias)
+        return x
 
 
-def _spectral(conv: Any, x: Tensor, grid: tuple[int, ...]) -> Tensor:
-    batch, width = x.shape[-2:]
-    weight = conv.weight.to_tensor()
-    for axis, n in enumerate(grid):
-        last = axis == len(grid) - 1
-        kept = min(n // 2 + 1 if last else n, conv.n_modes[axis])
-        weight = weight.narrow(2 + axis, 0 if last else (weight.shape[2 + axis] - kept) // 2, kept)
-    analysis, synthesis = _matrices(grid, tuple(weight.shape[2:]), x.device)
-    weight = weight.permute(*range(weight.ndim - 1, 1, -1), 0, 1).reshape(-1, width, width)
-    re, im = weight.real, weight.imag
-    block = torch.cat([torch.cat([re, im], 2), torch.cat([-im, re], 2)], 1)
-    shape, groups = x.shape, [1]
-    for a in analysis:
-        x = torch.bmm(a.expand(groups[-1], -1, -1), x.view(groups[-1], a.shape[1], -1))
-        groups.append(groups[-1] * a.shape[0] // 2)
-    x = x.view(-1, 2, batch, width).transpose(1, 2).reshape(-1, batch, 2 * width)
-    x = torch.bmm(x, block).view(-1, batch, 2, width).transpose(1, 2).contiguous()
-    for s, g in zip(synthesis[::-1], groups[-2::-1], strict=True):
-        x = torch.bmm(s.expand(g, -1, -1), x.view(g, s.shape[1], -1))
-    return x.view(shape)
+class FastSpectralConv(SpectralConv):
+    """A SpectralConv whose Fourier transforms are matrix products."""
+
+    _weights: ArrangedWeights
+
+    def forward(self, x: Tensor, output_shape: Any = None) -> Tensor:
+        if output_shape is not None or not self.takes(x):
+            return super().forward(x, output_shape)
+        return self.add_filtered(x, self.bias_like(x))
+
+    def takes(self, x: Tensor) -> bool:
+        return x.ndim == self.order + 2 and _fits(x, self.in_channels, self.weight.tensor)
+
+    def bias_like(self, x: Tensor) -> Tensor:
+        y = x.new_empty(len(x), self.out_channels, *x.shape[2:])
+        return y.zero_() if self.bias is None else y.copy_(self.bias)
+
+    def add_filtered(self, x: Tensor, onto: Tensor) -> Tensor:
+        """The layer's output without its bias, plus `onto`, which may be overwritten."""
+        grid = tuple(x.shape[2:])
+        kept = tuple(map(min, (*grid[:-1], grid[-1] // 2 + 1), self.n_modes))
+
+        def arrange(weight: Tensor) -> Tensor:
+            weight = torch.view_as_real(weight)
+            for axis, count in enumerate(kept, 2):
+                if spare := weight.shape[axis] - count:
+                    weight = weight.narrow(axis, spare // 2 if axis < x.ndim - 1 else 0, count)
+            return weight.permute(*range(x.ndim - 1, 1, -1), 0, x.ndim, 1)
+
+        key = grid, kept, x.device
+        if key not in _layers:
+            with torch.inference_mode(False):  # The matrices must serve training too.
+                _layers[key] = plane(grid, kept, x)
+        return _layers[key].add_filtered(x, self._weights(self.weight.tensor, arrange, x.dtype), onto)
 
 
-def _mlp(mlp: Any, x: Tensor) -> Tensor:
-    for i, fc in enumerate(mlp.fcs):
-        x = F.linear(mlp.non_linearity(x) if i else x, fc.weight[..., 0], fc.bias)
-    return x
+class FastFNOBlocks(FNOBlocks):
+    """FNOBlocks that add their skips and biases inside the matrix products."""
+
+    def forward(self, x: Tensor, index: int = 0, output_shape: Any = None) -> Tensor:
+        conv = self.convs[index]
+        if output_shape is not None or not conv.takes(x):
+            return super().forward(x, index, output_shape)
+        skip = None if self.fno_skips is None else self.fno_skips[index]
+        if isinstance(skip, Flattened1dConv):
+            y = channel_map(x, skip.conv.weight, conv.bias)
+        else:
+            y = _add_skip(conv.bias_like(x), skip, x)
+        y = conv.add_filtered(x, y)
+        inner = index < self.n_layers - 1
+        if inner:
+            y = activate(self.non_linearity, y)
+        if self.use_channel_mlp:
+            skip = None if self.channel_mlp_skips is None else self.channel_mlp_skips[index]
+            y = _add_skip(self.channel_mlp[index](y), skip, x)
+        return activate(self.non_linearity, y) if inner else y
 
 
-def _add_skip(skip: Any, y: Tensor, x: Tensor) -> Tensor:
-    if isinstance(skip, nn.Identity):
-        return y + x
-    if hasattr(skip, "conv"):
-        return torch.addmm(y.flatten(0, -2), x.flatten(0, -2), skip.conv.weight[..., 0].T).view(y.shape)
-    return torch.addcmul(y, x, skip.weight.flatten())
+def _add_skip(temporary: Tensor, skip: nn.Module | None, x: Tensor) -> Tensor:
+    if isinstance(skip, SoftGating):
+        return temporary.addcmul_(skip.weight, x)
+    if isinstance(skip, Flattened1dConv):
+        return temporary.add_(channel_map(x, skip.conv.weight, None))
+    return temporary if skip is None else temporary.add_(x)
 
 
-class FastFNO(FNO):
-    """An FNO that evaluates its own weights as real matrix products."""
-
-    def forward(self, x: Tensor, output_shape: Any = None, **kwargs: Any) -> Tensor:
-        if output_shape is not None or kwargs or x.dtype != torch.float32 or x.ndim != self.n_dim + 2:
-            return super().forward(x, output_shape, **kwargs)
-        if self.positional_embedding is not None:
-            x = self.positional_embedding(x)
-        grid, blocks = tuple(x.shape[2:]), self.fno_blocks
-        x = _mlp(self.lifting, x.permute(*range(x.ndim - 1, 1, -1), 0, 1).contiguous())
-        for i, conv in enumerate(blocks.convs):
-            y = _spectral(conv, x, grid) + conv.bias.flatten()
-            if blocks.fno_skips is not None:
-                y = _add_skip(blocks.fno_skips[i], y, x)
-            if i < self.n_layers - 1:
-                y = blocks.non_linearity(y)
-            if blocks.use_channel_mlp:
-                y = _mlp(blocks.channel_mlp[i], y)
-                if blocks.channel_mlp_skips is not None:
-                    y = _add_skip(blocks.channel_mlp_skips[i], y, x)
-            x = blocks.non_linearity(y) if i < self.n_layers - 1 else y
-        return _mlp(self.projection, x).permute(-2, -1, *range(x.ndim - 3, -1, -1)).contiguous()
+def _fits(x: Tensor, channels: int, weight: Tensor) -> bool:
+    """Whether x is an ordinary input. Otherwise neuraloperator computes the answer, or the error."""
+    single = weight.dtype in (torch.float32, torch.complex64)
+    return single and is_float32(x) and x.ndim > 2 and x.shape[1] == channels
 
 
-def _convert(net: Any, precision: Precision) -> nn.Module:
-    blocks = net.fno_blocks
+def _convert_mlp(mlp: ChannelMLP, precision: Precision) -> nn.Module:
+    known = mlp.dropout is None and all(is_plain(layer, nn.Conv1d) for layer in mlp.fcs)
+    return twin(mlp, FastChannelMLP) if known else mlp
+
+
+def _convert_conv(conv: SpectralConv, precision: Precision) -> nn.Module:
     known = (
-        net.domain_padding is None
-        and net.non_linearity in (F.gelu, F.relu, F.silu, F.tanh, torch.tanh)
-        and not (blocks.norm or blocks.complex_data or blocks.preactivation or blocks.separable)
-        and not (blocks.stabilizer or blocks.resolution_scaling_factor or blocks.channel_mlp_dropout)
-        and blocks.fno_block_precision == "full"
-        and all(type(conv) is SpectralConv for conv in blocks.convs)
+        type(conv.weight).__name__ == "DenseTensor"
+        and not (conv.complex_data or conv.separable)
+        and conv.resolution_scaling_factor is None
+        and conv.fno_block_precision == "full"
+        and max(conv.n_modes[-1], max(conv.n_modes) // 2) <= MOST_MODES
+        and all(count <= most for count, most in zip(conv.n_modes, conv.max_n_modes, strict=True))
     )
-    return twin(net, FastFNO) if known else net
+    return twin(conv, FastSpectralConv, _weights=ArrangedWeights()) if known else conv
 
 
-register(FNO, _convert)
+def _convert_blocks(blocks: FNOBlocks, precision: Precision) -> nn.Module:
+    skips = list(blocks.fno_skips or [])
+    mlps = list(getattr(blocks, "channel_mlp", []))
+    skips += getattr(blocks, "channel_mlp_skips", None) or []
+    known = (
+        not (blocks.norm or blocks.preactivation or blocks.stabilizer)
+        and all(is_plain(conv, FastSpectralConv) for conv in blocks.convs)
+        and all(is_plain(mlp, FastChannelMLP) for mlp in mlps)
+        and all(map(_is_plain_skip, skips))
+    )
+    return twin(blocks, FastFNOBlocks) if known else blocks
+
+
+def _is_plain_skip(skip: Any) -> bool:
+    if is_plain(skip, Flattened1dConv):
+        return is_plain(skip.conv, nn.Conv1d) and skip.conv.bias is None
+    return is_plain(skip, nn.Identity) or (is_plain(skip, SoftGating) and skip.bias is None)
+
+
+register(ChannelMLP, _convert_mlp)
+register(SpectralConv, _convert_conv)
+register(FNOBlocks, _convert_blocks)

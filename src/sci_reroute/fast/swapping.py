@@ -1,15 +1,16 @@
-"""Find the networks that have a faster form, and swap it in without touching the original."""
+"""Find the layers that have a faster form, and swap it in without touching the original."""
 
 import importlib
 from collections.abc import Callable
-from typing import Literal, TypeVar, cast, get_args
+from typing import Any, Literal, TypeVar, cast, get_args
 
+import torch
 from torch import nn
 
 from sci_reroute.errors import ReRouteError
 
 Precision = Literal["default", "half"]
-Converter = Callable[[nn.Module, Precision], nn.Module]
+Converter = Callable[[Any, Precision], nn.Module]
 M = TypeVar("M", bound=nn.Module)
 
 _converters: dict[type, Converter] = {}
@@ -18,16 +19,28 @@ _converters: dict[type, Converter] = {}
 def register(kind: type, convert: Converter) -> None:
     """Have `accelerate` pass modules of exactly this class to `convert(module, precision)`.
 
-    `convert` returns a `twin` of the module, or the module itself if it uses an unknown option.
+    The module's children are already converted. `convert` returns a `twin` of the module, or
+    the module itself if it uses an option that the faster form does not know.
     """
     _converters[kind] = convert
 
 
-def twin(module: nn.Module, kind: type[M]) -> M:
+def twin(module: nn.Module, kind: type[M], **attributes: Any) -> M:
     """A second handle, of class `kind`, on the module's parameters, buffers, hooks and children."""
     other = object.__new__(kind)
-    other.__dict__.update(module.__dict__, _modules=dict(module._modules))
+    other.__dict__.update(module.__dict__, _modules=dict(module._modules), **attributes)
     return other
+
+
+def is_plain(module: nn.Module | None, *kinds: type) -> bool:
+    """Whether we may use the module's weights instead of calling it: a known class, with no hooks."""
+    return (
+        module is not None
+        and type(module) in kinds
+        and "forward" not in vars(module)
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not (module._backward_hooks or module._backward_pre_hooks)
+    )
 
 
 def accelerate(module: M, precision: Precision = "default") -> M:
@@ -35,29 +48,43 @@ def accelerate(module: M, precision: Precision = "default") -> M:
 
     Known networks are found at any depth. The result shares its parameters and buffers with
     `module`, so training either trains both. If nothing inside is known, it is `module` itself.
+    Add hooks and change plain attributes first, and accelerate last.
+
+    `precision="half"` runs an SFNO's blocks in float16, or bfloat16 while gradients are on. A
+    module that was accelerated with it keeps it.
     """
     if precision not in get_args(Precision):
         raise ReRouteError(f"precision must be 'default' or 'half', but it is {precision!r}.")
     if not isinstance(module, nn.Module):
         raise ReRouteError(f"accelerate expects a torch.nn.Module, but got a {type(module).__name__}.")
-    done: dict[nn.Module, nn.Module] = {}
+    done: dict[int, nn.Module] = {}  # A module that is used twice stays one module.
 
     def visit(node: nn.Module) -> nn.Module:
-        if node not in done:
-            done[node] = convert(node)
-        return done[node]
+        if id(node) not in done:
+            done[id(node)] = convert(node)
+        return done[id(node)]
 
     def convert(node: nn.Module) -> nn.Module:
         if type(node).__module__.startswith("neuralop."):
             # Importing neuralop takes seconds, so only those who already use it pay.
             importlib.import_module("sci_reroute.fast.fno")
-        if converter := _converters.get(type(node)):
-            return converter(node, precision)
         children = {name: visit(child) for name, child in node._modules.items() if child is not None}
-        if all(child is node._modules[name] for name, child in children.items()):
-            return node
-        parent = twin(node, type(node))
-        parent._modules.update(children)
-        return parent
+        if any(child is not node._modules[name] for name, child in children.items()):
+            node = twin(node, type(node))
+            node._modules.update(children)
+        converter = _converters.get(type(node))
+        return converter(node, precision) if converter else node
 
-    return cast(M, visit(module))
+    result = visit(module)
+    if result is not module:
+        _keep_freed_memory()
+    return cast(M, result)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back to the system, only to fault them in again.
+
+    It keeps up to twice the largest block that was ever freed, counting blocks below 32 MiB
+    (mallopt(3), M_MMAP_THRESHOLD). These pages are never touched, so this costs microseconds.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

@@ -1,0 +1,33 @@
+"""The operations that act on each grid point alone, for (batch, channel, *space) tensors."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sci_reroute.fast.gelu import RationalGelu
+from sci_reroute.fast.products import product, reshaped
+
+
+def channel_map(x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool = False) -> Tensor:
+    """A 1x1 convolution, y[b, :, p] = weight @ x[b, :, p] + bias, as one matrix product per sample."""
+    batch, _, *space = x.shape
+    matrix = weight.flatten(1).to(x.dtype).expand(batch, -1, -1)
+    offset = None if bias is None else bias.to(x.dtype).view(-1, 1)
+    return reshaped(product(matrix, x.flatten(2), offset, tf32), (batch, -1, *space))
+
+
+def activate(function: Callable[[Tensor], Tensor], temporary: Tensor) -> Tensor:
+    """`function(temporary)`, free to overwrite its argument."""
+    if function is F.gelu and torch.compiler.is_compiling():
+        fits = temporary.is_cpu and temporary.dtype == torch.float32
+        return RationalGelu.apply(temporary) if fits else function(temporary)
+    if function is F.gelu and not torch.is_grad_enabled():
+        return torch.ops.aten.gelu_.default(temporary)
+    return function(temporary)
+
+
+def is_float32(x: Tensor) -> bool:
+    """Whether work on x would be done in float32. Anything else is left to the original code."""
+    return x.dtype == torch.float32 and x.numel() > 0 and not torch.is_autocast_enabled(x.device.type)
