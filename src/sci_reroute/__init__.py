@@ -1,0 +1,58 @@
+"""ReRoute: ask a neural emulator "what if?" (Yao et al., arXiv 2610.02252).
+
+Names are imported on first use, so that `reroute --help` does not wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sci_reroute.errors import ReRouteError as ReRouteError
+
+if TYPE_CHECKING:
+    from sci_reroute.api.answer import Answer as Answer
+    from sci_reroute.api.answer import open_answer as open_answer
+    from sci_reroute.api.building import new_emulator as new_emulator
+    from sci_reroute.api.finetune import finetune as finetune
+    from sci_reroute.api.what_if import evaluate as evaluate
+    from sci_reroute.api.what_if import what_if as what_if
+    from sci_reroute.core.emulator import Emulator as Emulator
+    from sci_reroute.core.pathways import Linear as Linear
+    from sci_reroute.core.pathways import LogRatio as LogRatio
+    from sci_reroute.core.pathways import Table as Table
+    from sci_reroute.core.rerouted import ReRouted as ReRouted
+    from sci_reroute.data.files import open_trajectories as open_trajectories
+    from sci_reroute.engine.rollout import BlowUp as BlowUp
+    from sci_reroute.engine.saving import load as load
+    from sci_reroute.engine.saving import save as save
+    from sci_reroute.fast import accelerate as accelerate
+
+_HOMES = {
+    "Answer": "api.answer",
+    "BlowUp": "engine.rollout",
+    "Emulator": "core.emulator",
+    "Linear": "core.pathways",
+    "LogRatio": "core.pathways",
+    "ReRouted": "core.rerouted",
+    "Table": "core.pathways",
+    "accelerate": "fast",
+    "evaluate": "api.what_if",
+    "finetune": "api.finetune",
+    "load": "engine.saving",
+    "new_emulator": "api.building",
+    "open_answer": "api.answer",
+    "open_trajectories": "data.files",
+    "save": "engine.saving",
+    "what_if": "api.what_if",
+}
+
+__all__ = ["ReRouteError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""The calls that users make. They put the layers below together."""

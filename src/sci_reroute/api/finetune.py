@@ -1,0 +1,117 @@
+"""Train an emulator on factual windows."""
+
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+import torch
+import xarray as xr
+
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.layout import describe_layout, trajectories_for
+from sci_reroute.data.windows import Windows, find_windows
+from sci_reroute.engine.checkpoints import Checkpoints
+from sci_reroute.engine.preflight import preflight, running, tile_rows
+from sci_reroute.engine.ranks import Ranks
+from sci_reroute.engine.reference import choose_reference
+from sci_reroute.engine.saving import save
+from sci_reroute.engine.stepper import Stepper, map_fields
+from sci_reroute.engine.tensor_files import hash_tensors, weights_of
+from sci_reroute.engine.training import DEFAULT_LR, Recipe, Trainer
+from sci_reroute.errors import ReRouteError
+from sci_reroute.fast import Precision
+
+
+def finetune(
+    model: Emulator,
+    data: xr.Dataset,
+    horizon: int = 1,
+    *,
+    updates: int = 1000,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    optimizer: str = "soap",
+    seed: int = 0,
+    validation: float | xr.Dataset = 0.15,
+    skip_missing: bool = False,
+    out: str | PathLike[str] | None = None,
+    precision: Precision | None = "default",
+    device: str | torch.device | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Train any emulator in place on rollouts of `horizon` steps, and keep the weights that validate best.
+
+    Under `torchrun` the ranks share each batch, and reach the weights that one process would.
+
+    Args:
+        updates: optimiser steps. The learning rate warms up to `lr`, and decays to zero over them.
+        batch_size: windows in each update: by default 16 for fields, and 128 with no space axes.
+        optimizer: "soap", or "adam", whose updates are cheaper but achieve less.
+        validation: the share of trajectories to hold out (of the time, if there is only one), or a Dataset.
+        skip_missing: train around missing drivers instead of refusing them. Missing targets are always masked.
+        out: a folder for checkpoints and the final model. The same call resumes from it.
+        precision: for `accelerate`. None runs the emulator exactly as it was written.
+
+    Returns:
+        The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept.
+    """
+    trajectories = trajectories_for(model, data)
+    parameters = list(model.parameters())
+    if parameters and updates and not any(parameter.requires_grad for parameter in parameters):
+        raise ReRouteError("Expected weights to train, found requires_grad=False on all of them.")
+    recipe = Recipe(
+        updates=updates if parameters else 0,
+        lr=DEFAULT_LR.get(optimizer, 1.0) if lr is None else lr,
+        batch_size=(16 if trajectories.space else 128) if batch_size is None else batch_size,
+        optimizer=optimizer,
+        seed=seed,
+    )
+    windows = find_windows(model, trajectories, horizon, skip_missing)
+    training, held_out = _hold_out(windows, validation, seed, skip_missing)
+
+    ranks = Ranks()
+    with running(model, device or ranks.device) as device, torch.enable_grad():
+        ranks.follow_leader(list(weights_of(model).values()))
+        starting_weights = hash_tensors(weights_of(model)) if out is not None else ""
+        if isinstance(model, ReRouted):
+            choose_reference(model, training, device)
+        stepper = _checked_stepper(training, device, precision)
+        trainer = Trainer(stepper, training, held_out, recipe, ranks)
+        checkpoints = None if out is None else Checkpoints(Path(out), trainer, starting_weights, {})
+        if checkpoints is None or not checkpoints.resume():
+            model.record["layout"] = describe_layout(model, trajectories)
+        ranks.wait()  # Every rank has read the checkpoint before the leader writes another.
+        trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
+
+    if out is not None and ranks.leading:
+        save(model, out)
+    ranks.wait()
+    history = pd.DataFrame(trainer.history).set_index("update")
+    history.attrs["best_update"] = trainer.best_update
+    return history
+
+
+def _hold_out(
+    windows: Windows, validation: float | xr.Dataset, seed: int, skip_missing: bool
+) -> tuple[Windows, Windows]:
+    if isinstance(validation, xr.Dataset):
+        layout = describe_layout(windows.model, windows.data)
+        trajectories = trajectories_for(windows.model, validation, layout)
+        return windows, find_windows(windows.model, trajectories, windows.horizon, skip_missing)
+    if not isinstance(validation, Real) or not 0 < validation < 1:
+        raise ReRouteError(
+            f"Expected validation to be a share between 0 and 1, or a Dataset, found {validation!r}."
+        )
+    return windows.split(validation, seed)
+
+
+def _checked_stepper(windows: Windows, device: torch.device, precision: Precision | None) -> Stepper:
+    stepper = Stepper(windows.model, device, tile_rows(windows.data, device), precision)
+    batch = windows.sample(min(32, stepper.tile)).batch(slice(None), device)
+    drivers, prescribed = (
+        map_fields(fed, lambda values: values[0]) for fed in (batch.drivers, batch.prescribed)
+    )
+    preflight(stepper, windows.data, batch.initial, drivers, prescribed)
+    return stepper

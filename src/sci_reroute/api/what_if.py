@@ -1,0 +1,154 @@
+"""Ask an emulator what would have happened."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+import xarray as xr
+
+from sci_reroute.api.answer import Answer, open_answer
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.data.forcing import Forcing
+from sci_reroute.data.layout import trajectories_for
+from sci_reroute.engine.labelling import Labeller
+from sci_reroute.engine.preflight import running, tile_rows
+from sci_reroute.engine.recording import Recorder
+from sci_reroute.engine.rollout import Rollout
+from sci_reroute.engine.scores import score
+from sci_reroute.engine.stepper import Stepper
+from sci_reroute.engine.stores import MemoryStore, store_for
+from sci_reroute.engine.streaming import FileRun, Observer, stream
+from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.fast import Precision
+
+MOST_MEMBERS = 1_000_000
+
+
+def what_if(
+    model: Emulator,
+    data: xr.Dataset,
+    do: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    *,
+    start: Any = 0,
+    members: int | Sequence[int] | None = None,
+    seed: int = 0,
+    variables: Sequence[str] | None = None,
+    every: int = 1,
+    mean: int | str | None = None,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    restart_seconds: float = 60,
+    observers: Sequence[Observer] = (),
+    chunk: int | None = None,
+    batch_size: int | None = None,
+    precision: Precision | None = "default",
+    device: str | torch.device | None = None,
+    progress: bool = True,
+) -> Answer:
+    """Roll each trajectory from its first time, with and without an intervention, on the same noise.
+
+    Args:
+        data: the starting state and the factual drivers. Later states are not needed.
+        do: each driver's new value: a number; a DataArray over `time` (a scenario, aligned by label),
+            over the data's other dimensions, or over a new one (a sweep); or a function of the
+            factual DataArray.
+        steps: by default, each trajectory runs for as long as its data do.
+        start: delays the intervention, by a whole number of steps or until a time label.
+        members: the size of an ensemble, or its members' numbers.
+        variables: the outputs to keep.
+        every: keep every n-th time.
+        mean: keep time means instead, over n steps, or each "day", "month" or "year", or "all".
+        out: a .zarr or .nc path to stream the results to. The same call resumes an unfinished run, from
+            a restart that is written every `restart_seconds`. Earlier results need `overwrite`.
+        observers: callables that get each chunk of every output, as a dict of one Dataset for each arm.
+        chunk: steps held in memory at once. It never changes a trajectory.
+        batch_size: rows given to the emulator at once. It changes rounding alone.
+        precision: for `accelerate`. None runs the emulator exactly as it was written.
+    """
+    trajectories = trajectories_for(model, data)
+    names = _kept_outputs(model, variables)
+    path = None if out is None else Path(out)
+    file_store = None if path is None else store_for(path)
+    forcing = Forcing(model, trajectories, do, steps, start, ragged=steps is None)
+    recorder = Recorder(forcing.times, model.lead, names, every, mean)
+    with running(model, device) as device:
+        rollout = _rollout(forcing, members, seed, chunk, batch_size, precision, device)
+        labeller = Labeller(rollout, names, with_members=members is not None)
+        if path is None or file_store is None:
+            memory = MemoryStore(labeller, recorder)
+            stream(rollout, memory, observers, progress)
+            return Answer(memory.datasets())
+        records_per_write = max(1, len(recorder.times) * rollout.chunk // len(forcing.times))
+        store = file_store(labeller, recorder, path, records_per_write)
+        FileRun(rollout, store, observers, seed).run(overwrite, progress, restart_seconds)
+    return open_answer(path)
+
+
+def evaluate(
+    model: Emulator,
+    data: xr.Dataset,
+    steps: int | None = None,
+    *,
+    metric: str = "rmse",
+    per_trajectory: bool = False,
+    members: int | Sequence[int] | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    precision: Precision | None = "default",
+    device: str | torch.device | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Errors of a rollout from each trajectory's first time, for each output that `data` holds.
+
+    The result is over `time`, with `steps + 1` entries like those of `what_if` and a `step` coordinate.
+    Missing values are left out. `metric` is "rmse", "mae" or "bias", over space and, unless
+    `per_trajectory`, over trajectories. With `members`, the ensemble mean is scored.
+    """
+    trajectories = trajectories_for(model, data)
+    forcing = Forcing(model, trajectories, steps=steps, ragged=True)
+    with running(model, device) as device:
+        rollout = _rollout(forcing, members, seed, None, batch_size, precision, device)
+        return score(rollout, metric, per_trajectory, progress)
+
+
+def _rollout(
+    forcing: Forcing,
+    members: Any,
+    seed: int,
+    chunk: int | None,
+    batch_size: int | None,
+    precision: Precision | None,
+    device: torch.device,
+) -> Rollout:
+    tile = tile_rows(forcing.trajectories, device) if batch_size is None else batch_size
+    require_count(tile, "batch_size")
+    return Rollout(
+        Stepper(forcing.model, device, tile, precision), forcing, _member_numbers(members), seed, chunk
+    )
+
+
+def _member_numbers(members: Any) -> list[int]:
+    if members is None:
+        return [0]
+    if isinstance(members, Integral) or not hasattr(members, "__len__"):
+        require_count(members, "members", most=MOST_MEMBERS)
+        return list(range(int(members)))
+    require_count(len(members), "the number of members", most=MOST_MEMBERS)
+    for number in members:
+        require_count(number, "each member", least=0)
+    return [int(number) for number in members]
+
+
+def _kept_outputs(model: Emulator, variables: Sequence[str] | None) -> Sequence[str]:
+    if variables is None:
+        return model.outputs
+    names = [variables] if isinstance(variables, str) else list(dict.fromkeys(variables))
+    if not names or not set(names) <= set(model.outputs):
+        raise ReRouteError(
+            f"Expected variables to be some of the outputs {list(model.outputs)}, found {names}."
+        )
+    return names

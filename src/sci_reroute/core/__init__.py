@@ -1,0 +1,1 @@
+"""Emulators, pathways and rerouting: the method itself, on torch alone."""

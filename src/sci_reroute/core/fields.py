@@ -1,0 +1,50 @@
+"""Fields: named tensors in physical units, each `(batch, *space)` with size 1 where it does not vary."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sci_reroute.errors import ReRouteError
+
+Fields = dict[str, Tensor]
+
+
+def lagged(name: str, lag: int) -> str:
+    """The key of an input `lag` steps ago."""
+    return f"{name}[t-{lag}]" if lag else name
+
+
+def fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether `shape` broadcasts to `target` without enlarging it."""
+    return len(shape) <= len(target) and all(
+        size in (1, wanted) for size, wanted in zip(shape[::-1], target[::-1], strict=False)
+    )
+
+
+def constant(value: Any, what: str) -> Tensor:
+    """A user's number or array as a finite float64 tensor of its own."""
+    try:
+        array = np.array(value.detach().cpu().numpy() if isinstance(value, Tensor) else value, dtype=float)
+    except (TypeError, ValueError):
+        raise ReRouteError(f"Expected {what} to be a number or an array, found {value!r}.") from None
+    if not np.isfinite(array).all():
+        raise ReRouteError(f"Expected {what} to be finite, found {value!r}.")
+    return torch.from_numpy(array)
+
+
+class Constants(nn.Module):
+    """Named constants that move and are saved with a model. The names may be any text."""
+
+    def __init__(self, values: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.keys = {name: str(index) for index, name in enumerate(values)}
+        for name, value in values.items():
+            self.register_buffer(self.keys[name], value)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return getattr(self, self.keys[name])
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        setattr(self, self.keys[name], value.to(self[name].device))

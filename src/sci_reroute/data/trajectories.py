@@ -1,0 +1,164 @@
+"""Reads the variables that an emulator names from a Dataset, as tensors and only as they are needed."""
+
+import difflib
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from sci_reroute.data.files.time_axis import require_even_steps
+from sci_reroute.errors import ReRouteError
+
+TRAJECTORY, TIME = "trajectory", "time"
+MOST_SPACE_DIMENSIONS = 3
+MOST_BYTES_HELD = 2**31
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a field is in the data: a variable, and the labels of one component if it is a vector."""
+
+    variable: str
+    component: dict[str, Any]
+
+
+class Trajectories:
+    """Named fields over (trajectory, time, *space). A field may lack any of those dimensions."""
+
+    def __init__(
+        self,
+        data: xr.Dataset,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        space_order: Sequence[str] = (),
+    ) -> None:
+        if not isinstance(data, xr.Dataset):
+            raise ReRouteError(
+                f"Expected the data to be an xarray.Dataset, found {type(data).__name__}. "
+                "open_trajectories reads one from a file."
+            )
+        found = {name: _find(data, name) for name in (*required, *optional)}
+        for name in required:
+            if found[name] is None:
+                raise ReRouteError(_missing(name, data))
+        self.data = data
+        self.sources = {name: source for name, source in found.items() if source is not None}
+        self.arrays = {
+            name: _numeric(data[source.variable].sel(source.component, drop=True), name)
+            for name, source in self.sources.items()
+        }
+        self.space = _space_dimensions(list(self.arrays.values()), space_order)
+        self.grid = tuple(data.sizes[dim] for dim in self.space)
+        self.count = data.sizes.get(TRAJECTORY, 1)
+        self.length = data.sizes.get(TIME, 1)
+        if empty := [dim for dim in (TRAJECTORY, TIME, *self.space) if data.sizes.get(dim) == 0]:
+            raise ReRouteError(f"Expected data along {empty[0]!r}, found that dimension empty.")
+        self.labels = self._coordinate(TRAJECTORY, self.count)
+        self.times = self._coordinate(TIME, self.length)
+        self._held: dict[str, Tensor] = {}
+
+    def require_even_steps(self) -> None:
+        require_even_steps(xr.DataArray(self.times, dims=TIME, name=TIME))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """A field's size on each space axis."""
+        return tuple(self.arrays[name].sizes.get(dim, 1) for dim in self.space)
+
+    def span(self, name: str, start: int, stop: int, trajectories: slice = slice(None)) -> Tensor:
+        """(time, trajectory, *space) values, with size 1 on the axes that the field lacks."""
+        part = {TIME: slice(start, stop), TRAJECTORY: trajectories}
+        variable = self.arrays[name].variable.isel(part, missing_dims="ignore")
+        return as_tensor(variable, (TIME, TRAJECTORY, *self.space))
+
+    def windows(self, name: str, trajectories: Tensor, starts: Tensor, length: int) -> Tensor:
+        """(length, batch, *space) values, from each of `starts` in each of `trajectories`."""
+        if name in self._held:
+            held = self._held[name]
+            return held[starts + torch.arange(length)[:, None], trajectories]
+        spans = [
+            self.span(name, start, min(start + length, self.length), slice(trajectory, trajectory + 1))
+            for trajectory, start in zip(trajectories.tolist(), starts.tolist(), strict=True)
+        ]
+        return torch.cat([span.expand(length, *span.shape[1:]) for span in spans], dim=1)
+
+    def hold_in_memory(self) -> None:
+        """Makes `windows` quick. Fields that would pass the budget stay on disk, and stream."""
+        budget = MOST_BYTES_HELD
+        for name, array in sorted(self.arrays.items(), key=lambda item: item[1].nbytes):
+            budget -= 0 if isinstance(array.variable._data, np.ndarray) else array.nbytes
+            if budget >= 0 and name not in self._held:
+                self.arrays[name] = array.compute()
+                self._held[name] = self.span(name, 0, self.length).expand(
+                    self.length, self.count, *self.shape(name)
+                )
+
+    def place(self, trajectory: int, time: int) -> str:
+        """A position in the data, in the data's own labels."""
+        label = f"trajectory {self.labels[trajectory]}"
+        return f"{label}, time {self.times[time]}" if TIME in self.data.dims else label
+
+    def _coordinate(self, dim: str, size: int) -> np.ndarray:
+        if dim in self.data.coords and self.data[dim].dims in ((), (dim,)):
+            return np.atleast_1d(self.data[dim].values)
+        return np.arange(size)
+
+
+def as_tensor(variable: xr.Variable, dims: Sequence[str]) -> Tensor:
+    """Values with their axes in the order of `dims`, and size 1 on those that the variable lacks."""
+    values = variable.values
+    order = [variable.dims.index(dim) for dim in dims if dim in variable.dims]
+    dtype = np.float32 if values.dtype.kind != "f" or values.dtype.itemsize <= 4 else np.float64
+    if values.dtype.kind in "iu" and values.dtype.itemsize > 2:
+        dtype = np.float64
+    # torch shares memory only with arrays that are writable, in native byte order, and run forwards.
+    values = np.require(values, dtype, ["C", "W"]).transpose(order)
+    return torch.from_numpy(values).reshape([variable.sizes.get(dim, 1) for dim in dims])
+
+
+def _find(data: xr.Dataset, name: str) -> Source | None:
+    """A variable of that name, or else the component "velocity_x" of a vector "velocity"."""
+    if name in data.variables:
+        return Source(name, {})
+    for variable, array in data.data_vars.items():
+        if name.startswith(f"{variable}_"):
+            axes = [str(dim) for dim in array.dims if dim not in (TRAJECTORY, TIME)]
+            declared = [dim for dim in axes if dim.startswith("component")]
+            for dims in (
+                [declared] if declared else [[dim] for dim in sorted(axes, key=data.sizes.__getitem__)]
+            ):
+                for labels in itertools.product(*(data[dim].values.tolist() for dim in dims)):
+                    if name == "_".join(map(str, (variable, *labels))):
+                        return Source(str(variable), dict(zip(dims, labels, strict=True)))
+    return None
+
+
+def _missing(name: str, data: xr.Dataset) -> str:
+    present = [str(variable) for variable in data.data_vars]
+    close = [other for other in present if other.lower() == name.lower()]
+    close += difflib.get_close_matches(name, present, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"The emulator needs the variable {name!r}, but the data have {present}.{hint}"
+
+
+def _numeric(array: xr.DataArray, name: str) -> xr.DataArray:
+    if array.dtype.kind not in "fiub":
+        raise ReRouteError(f"Expected {name!r} to hold real numbers, found the type {array.dtype}.")
+    return array
+
+
+def _space_dimensions(arrays: list[xr.DataArray], known_order: Sequence[str]) -> tuple[str, ...]:
+    """In the order that the model was trained on, or else that of the fullest variable."""
+    fullest_first = sorted(arrays, key=lambda array: -array.ndim)
+    every = dict.fromkeys(str(dim) for array in fullest_first for dim in array.dims)
+    space = tuple(dim for dim in every if dim not in (TRAJECTORY, TIME))
+    if len(space) > MOST_SPACE_DIMENSIONS:
+        raise ReRouteError(
+            f"Expected the dimensions 'trajectory', 'time' and at most {MOST_SPACE_DIMENSIONS} of space, "
+            f"found {list(every)}."
+        )
+    return tuple(known_order) if set(known_order) == set(space) else space

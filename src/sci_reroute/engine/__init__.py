@@ -1,0 +1,1 @@
+"""The rollout loop, the training loop, scores and saving."""

@@ -1,0 +1,128 @@
+"""A trial step on a few rows, which finds mistakes and noise before any real work starts."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.fields import Fields, fits
+from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.trajectories import Trajectories
+from sci_reroute.engine.noise import global_generators
+from sci_reroute.engine.stepper import Position, Stepper, map_fields
+from sci_reroute.errors import ReRouteError
+
+# Rows are stepped in tiles: on a CPU to keep activations in cache, on a GPU to bound its memory.
+CELLS_PER_TILE = {"cpu": 2**15, "cuda": 2**19}
+MOST_ROWS_PER_TILE = {"cpu": 2**12, "cuda": 2**18}
+
+
+@contextmanager
+def running(model: Emulator, device: str | torch.device | None = None) -> Iterator[torch.device]:
+    """Put a model on the device, a GPU by default, in eval mode. It and the random state are put back after.
+
+    Training runs in eval mode too, so the function that is trained is the one that is asked.
+    """
+    home = next((tensor.device for tensor in (*model.parameters(), *model.buffers())), torch.device("cpu"))
+    if device is None:
+        device = home if home.type != "cpu" or not torch.cuda.is_available() else "cuda"
+    target = torch.empty(0, device=device).device  # With its index filled in.
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.random.fork_rng([target] if target.type == "cuda" else []):
+            model.to(target).eval()
+            yield target
+    finally:
+        model.to(home)
+        for module, training in modes:
+            module.training = training
+
+
+def tile_rows(data: Trajectories, device: torch.device) -> int:
+    kind = "cpu" if device.type == "cpu" else "cuda"
+    return max(1, min(CELLS_PER_TILE[kind] // math.prod(data.grid), MOST_ROWS_PER_TILE[kind]))
+
+
+@torch.no_grad()
+def preflight(
+    stepper: Stepper, data: Trajectories, initial: Fields, drivers: Fields, prescribed: Fields
+) -> Fields:
+    """Check the pathway and the outputs' shapes, and set `stepper.noise`. Returns the trial's outputs."""
+    model = stepper.model
+    rows = min(2, stepper.tile)
+
+    def some(fields: Fields, count: int) -> Fields:
+        """Rows from the first to the last, so that both arms are among them."""
+        return map_fields(fields, lambda values: values[torch.linspace(0, len(values) - 1, count).long()])
+
+    def trial() -> Fields:
+        start, driving = some(initial, rows), some(drivers, rows)
+        outputs, after = stepper(Position(start, {}), driving, some(prescribed, rows), np.arange(rows))
+        if changed := [name for name, values in (start | driving).items() if values._version]:
+            raise ReRouteError(
+                f"Expected the emulator and its pathway to leave their inputs alone, found {changed[0]!r} "
+                "changed in place. Write x = x + y rather than x += y."
+            )
+        _check_shapes(model, data, outputs, after.carry, rows)
+        return outputs
+
+    before = [generator.get_state() for generator in global_generators(stepper.device)]
+    try:
+        if isinstance(model, ReRouted):
+            model.check(some(initial | drivers, min(32, stepper.tile)))
+        outputs = trial()
+    except ReRouteError:
+        raise
+    except (RuntimeError, ValueError, IndexError, KeyError) as error:
+        shapes = {name: (rows, *values.shape[1:]) for name, values in (initial | drivers).items()}
+        raise ReRouteError(
+            f"The emulator or its pathway failed on inputs of the shapes {shapes}, whose axes are "
+            f"{('batch', *data.space)}: {type(error).__name__}: {error}"
+        ) from error
+
+    after = [generator.get_state() for generator in global_generators(stepper.device)]
+    if not all(map(torch.equal, before, after)):
+        stepper.noise = "alone"
+        outputs = trial()
+        stepper.noise = "batched"
+        if rows > 1 and agree(outputs, trial()):
+            return outputs
+        stepper.noise = "alone"
+    if not agree(outputs, trial()):
+        raise ReRouteError(
+            "The emulator gave two answers for the same inputs and seed, so the arms could not share their noise. "
+            "Draw noise from torch's global generator, and keep memory between steps in the carry."
+        )
+    return outputs
+
+
+def agree(one: Fields, other: Fields) -> bool:
+    """Equal but for rounding, which differs with the batch size and from run to run on a GPU."""
+    return not any((one[name] - other[name]).abs().max() > 1e-5 * one[name].abs().max() for name in one)
+
+
+def _check_shapes(model: Emulator, data: Trajectories, outputs: Fields, carry: Fields, rows: int) -> None:
+    for name in model.outputs:
+        if not isinstance(outputs[name], Tensor):
+            raise ReRouteError(
+                f"Expected the output {name!r} to be a tensor, found {type(outputs[name]).__name__}."
+            )
+        found = tuple(outputs[name].shape)
+        in_data = name in data.arrays
+        expected = (rows, *(data.shape(name) if in_data else data.grid))
+        on_grid = len(found) == len(expected) and found[0] == rows and fits(found, expected)
+        if found != expected and (in_data or not on_grid):
+            raise ReRouteError(
+                f"Expected the output {name!r} to have the shape {expected}, whose axes are "
+                f"{('batch', *data.space)}, found {found}."
+            )
+    for name, value in carry.items():
+        if not isinstance(value, Tensor) or value.shape[:1] != (rows,):
+            found_carry = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            raise ReRouteError(
+                f"Expected the carried {name!r} to be a tensor with the batch first, found {found_carry}."
+            )

@@ -1,0 +1,185 @@
+"""The training loop. Its batches and noise depend on the seed and the update alone, so it resumes exactly."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sci_reroute.data.windows import Windows
+from sci_reroute.engine.loss import RolloutLoss
+from sci_reroute.engine.noise import mix
+from sci_reroute.engine.progress import progress_bar
+from sci_reroute.engine.ranks import Ranks
+from sci_reroute.engine.soap import Soap
+from sci_reroute.engine.stepper import Stepper
+from sci_reroute.engine.tensor_files import as_real, assign_weights, copy_for_disk, weights_of
+from sci_reroute.errors import ReRouteError, require_count
+
+VALIDATIONS = 20
+WARM_UP_SHARE = 0.05
+MOST_SKIPPED_IN_A_ROW = 20
+DEFAULT_LR = {"soap": 3e-3, "adam": 1e-3}
+
+log = logging.getLogger("sci_reroute")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    updates: int
+    lr: float
+    batch_size: int
+    optimizer: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_count(self.updates, "updates", least=0, most=10**9)
+        require_count(self.batch_size, "batch_size", most=2**24)
+        require_count(self.seed, "seed", least=0)
+        if self.optimizer not in DEFAULT_LR:
+            raise ReRouteError(
+                f"Expected optimizer to be one of {list(DEFAULT_LR)}, found {self.optimizer!r}."
+            )
+        if not isinstance(self.lr, Real) or not 0 < self.lr < math.inf:
+            raise ReRouteError(f"Expected lr to be a positive number, found {self.lr!r}.")
+
+    def lr_at(self, update: int) -> float:
+        """A linear warm-up, times a cosine decay to zero."""
+        warm_up = min(1, (update + 1) / (WARM_UP_SHARE * self.updates))
+        return self.lr * warm_up * (1 + math.cos(math.pi * update / self.updates)) / 2
+
+
+class Trainer:
+    """Trains `stepper.model` in place, and leaves it at the weights that validated best."""
+
+    def __init__(
+        self, stepper: Stepper, training: Windows, validation: Windows, recipe: Recipe, ranks: Ranks
+    ) -> None:
+        self.stepper, self.model, self.recipe, self.ranks = stepper, stepper.model, recipe, ranks
+        self.training = training
+        # Validation takes about a tenth of the time that training does.
+        self.validation = validation.sample(max(64, stepper.tile, recipe.updates * recipe.batch_size // 64))
+        self.loss = RolloutLoss(stepper, training)
+        self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.optimizer = _optimizer(self.parameters, recipe)
+        self.done = 0
+        self.history: list[dict[str, float]] = []
+        self.best_update, self.best_loss = 0, math.inf
+        self.best_weights = copy_for_disk(weights_of(self.model))
+        self._recent: list[float] = []  # Training losses since the last validation; NaN where skipped.
+
+    def run(self, after_update: Callable[[bool], None], progress: bool) -> None:
+        """`after_update` is told whether the update was followed by a validation."""
+        updates = self.recipe.updates
+        between = max(1, math.ceil(updates / VALIDATIONS))
+        try:
+            with progress_bar("Training", updates, progress and self.ranks.leading) as report:
+                if not self.history:
+                    self._validate()
+                while self.done < updates:
+                    self._update()
+                    self.done += 1
+                    if validating := self.done % between == 0 or self.done == updates:
+                        self._validate()
+                    after_update(validating)
+                    report(self.done, f"best validation loss {self.best_loss:.3g}")
+        finally:
+            assign_weights(self.model, self.best_weights)
+            self.model.zero_grad()
+
+    def validation_loss(self) -> float:
+        total = torch.zeros(1, dtype=torch.float64, device=self.stepper.device)
+        with torch.no_grad():
+            for chosen in self.ranks.share(torch.arange(len(self.validation))).split(self.stepper.tile):
+                if len(chosen):
+                    total += self.loss.total(self.validation, chosen, self._seeds(0, chosen))
+        self.ranks.add_up([total])
+        return total.item() / len(self.validation)
+
+    def _validate(self) -> None:
+        loss = self.validation_loss()
+        kept = [value for value in self._recent if math.isfinite(value)]
+        training_loss = sum(kept) / len(kept) if kept else math.nan
+        self.history.append({"update": self.done, "training_loss": training_loss, "validation_loss": loss})
+        self._recent = [] if kept else self._recent
+        log.info("update %d of %d: validation loss %.4g", self.done, self.recipe.updates, loss)
+        if loss < self.best_loss:
+            self.best_update, self.best_loss = self.done, loss
+            self.best_weights = copy_for_disk(weights_of(self.model))
+
+    def _update(self) -> None:
+        size = self.recipe.batch_size
+        draws = mix(self.recipe.seed, self.done, np.arange(size)) % np.uint64(len(self.training))
+        chosen = torch.from_numpy(draws.astype(np.int64))
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss = torch.zeros((), device=self.stepper.device)
+        # Gradients add up over tiles, so memory does not grow with the batch.
+        for slots in self.ranks.share(torch.arange(size)).split(self.stepper.tile):
+            if len(slots):
+                part = self.loss.total(self.training, chosen[slots], self._seeds(1 + self.done, slots)) / size
+                if not part.requires_grad:
+                    raise ReRouteError(
+                        f"Expected the outputs {self.training.targets} to depend on trainable weights, found no gradient."
+                    )
+                part.backward()
+                loss += part.detach()
+        if self.ranks.count > 1:
+            for parameter in self.parameters:
+                parameter.grad = (
+                    torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.resolve_conj()
+                )
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        self.ranks.add_up([loss, *gradients])
+
+        if torch.nn.utils.get_total_norm([loss, *map(as_real, gradients)], foreach=True).isfinite():
+            self.optimizer.param_groups[0]["lr"] = self.recipe.lr_at(self.done)
+            self.optimizer.step()
+            self._recent.append(loss.item())
+            return
+        self._recent.append(math.nan)
+        limit = min(MOST_SKIPPED_IN_A_ROW, self.recipe.updates)
+        if len(self._recent) >= limit and all(map(math.isnan, self._recent[-limit:])):
+            raise ReRouteError(
+                f"Expected a finite loss and gradient, found NaN or inf in {limit} updates in a row, up to update "
+                f"{self.done + 1}. The model keeps its best weights. Try a lower lr or a shorter horizon."
+            )
+
+    def _seeds(self, draw: int, slots: Tensor) -> np.ndarray | None:
+        return mix(self.recipe.seed, draw, slots.numpy(), 1) if self.stepper.stochastic else None
+
+    def snapshot(self) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
+        moments = {
+            f"{index}/{key}": torch.as_tensor(value)
+            for index, parameter in enumerate(self.parameters)
+            for key, value in self.optimizer.state.get(parameter, {}).items()
+        }
+        complex_moments = [key for key, value in moments.items() if value.is_complex()]
+        facts = {
+            key: getattr(self, key) for key in ("done", "history", "best_update", "best_loss", "_recent")
+        }
+        tensors = {"weights": weights_of(self.model), "best": self.best_weights, "optimizer": moments}
+        return tensors, {"progress": facts, "complex": complex_moments}
+
+    def restore(self, tensors: dict[str, dict[str, Tensor]], facts: dict[str, Any]) -> None:
+        assign_weights(self.model, tensors["weights"])
+        self.best_weights = tensors["best"]
+        for key in ("done", "history", "best_update", "best_loss", "_recent"):
+            setattr(self, key, facts["progress"][key])
+        for name, value in tensors["optimizer"].items():
+            index, key = name.split("/")
+            value = torch.view_as_complex(value) if name in facts["complex"] else value
+            self.optimizer.state[self.parameters[int(index)]][key] = value.to(self.stepper.device)
+
+
+def _optimizer(parameters: list[torch.nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+    group = [{"params": parameters}]  # As a group, it may be empty.
+    if recipe.optimizer == "soap":
+        return Soap(group, recipe.lr)
+    real = not any(parameter.is_complex() for parameter in parameters)
+    return torch.optim.Adam(group, recipe.lr, betas=(0.9, 0.99), eps=1e-12, fused=real)

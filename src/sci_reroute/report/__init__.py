@@ -1,0 +1,1 @@
+"""Plots and reports, made from Datasets and assessments."""

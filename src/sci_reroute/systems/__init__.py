@@ -1,0 +1,1 @@
+"""Bundled systems whose counterfactual truth is known."""

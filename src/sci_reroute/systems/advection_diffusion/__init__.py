@@ -1,0 +1,1 @@
+"""The advection-diffusion experiment of the paper: equation, data, demo and benchmark."""
