@@ -99,3 +99,15 @@ def test_the_compiled_gelu_and_its_slope_are_exact_to_float32():
     (found.sum() + expected.sum()).backward()
     assert ((found - expected).abs() <= 3e-7 * x.abs()).all()
     assert (x.grad - exact.grad).abs().max() < 5e-7
+
+
+def test_a_traced_fno_has_the_same_gradients(graphs):
+    torch.manual_seed(0)
+    net = FNO(n_modes=(4, 4), in_channels=2, out_channels=2, hidden_channels=4, n_layers=1)
+    step, x = CompiledWhenItPays(accelerate(net), LONG_JOB), torch.randn(2, 2, 8, 8)
+    for _ in range(compiling.TIMED_CALLS):
+        step(x)
+    found, expected = (torch.autograd.grad(f(x).square().sum(), net.parameters()) for f in (step, net))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+    assert step.compiled
+    assert len(graphs) == 1

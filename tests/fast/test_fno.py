@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from neuralop.models import FNO, TFNO
+from torch.autograd import forward_ad
 
 from sci_reroute.fast import accelerate
 
@@ -88,6 +89,15 @@ def test_another_output_shape_and_another_grid():
         assert_same(net, fast, torch.randn(1, 3, *grid))
 
 
+def test_very_many_modes_are_left_to_the_fft(monkeypatch):
+    net, x = make((256,)), torch.randn(1, 3, 256)
+    fast = accelerate(net)
+    assert_same(net, fast, x)
+    monkeypatch.delattr(torch.fft, "rfftn")
+    with pytest.raises(AttributeError, match="rfftn"):
+        fast(x)
+
+
 def test_a_wrong_input_gets_the_usual_error():
     with pytest.raises(RuntimeError, match="to have 5 channels, but got 6"):
         accelerate(make())(torch.randn(1, 4, 8, 8))
@@ -102,15 +112,18 @@ def test_a_sample_does_not_depend_on_the_others():
         assert distance(fast(x[:1]), fast(x)[:1]) < 1e-6
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_tangents_second_derivatives_and_vmap():
     net = make()
     x, direction = torch.randn(2, 2, 3, 8, 8)
 
     def derivatives(module):
         tangent = torch.func.jvp(module, (x,), (direction,))[1]
+        with forward_ad.dual_level():
+            dual = forward_ad.unpack_dual(module(forward_ad.make_dual(x, direction))).tangent
         leaf = x.clone().requires_grad_()
         (slope,) = torch.autograd.grad(module(leaf).square().sum(), leaf, create_graph=True)
-        return tangent, *torch.autograd.grad((slope * direction).sum(), leaf)
+        return tangent, dual, *torch.autograd.grad((slope * direction).sum(), leaf)
 
     fast = accelerate(net)
     for found, expected in zip(derivatives(fast), derivatives(net), strict=True):

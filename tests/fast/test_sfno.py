@@ -69,6 +69,7 @@ def assert_same(net, fast, x):
         assert distance(run(fast, x[:1]), run(net, x[:1])) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:torch")  # About how fme checkpoints.
 @pytest.mark.parametrize(
     ("builder", "grid"),
     [

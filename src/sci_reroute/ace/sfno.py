@@ -100,7 +100,9 @@ class FastConditionedBlock(_FastBlock, ace2s.FourierNeuralOperatorBlock):
         y = centred * torch.rsqrt((centred * centred).mean(1, keepdim=True) + affine.eps)
         if affine.weight is not None:
             y = (y * affine.weight.view(-1, 1, 1)).add_(affine.bias.view(-1, 1, 1))
-        scale = channel_map(noise, norm.W_scale_2d.weight, x.new_ones(x.shape[1]), tf32=True)
+        scale = channel_map(
+            noise, norm.W_scale_2d.weight, norm.W_scale_2d.weight.new_ones(x.shape[1]), tf32=True
+        )
         return channel_map(noise, norm.W_bias_2d.weight, None, tf32=True).addcmul_(y, scale)
 
     @staticmethod

@@ -29,7 +29,8 @@ class Chain:
     tf32: bool = False
 
     def __call__(self, x: Tensor, transposed: bool = False) -> Tensor:
-        if not (x.requires_grad and torch.is_grad_enabled() and self.stages):
+        differentiated = x.requires_grad and torch.is_grad_enabled() and self.stages
+        if not differentiated or torch._C._are_functorch_transforms_active():
             return self.multiply(x, transposed)
         function = _Linear if torch.compiler.is_compiling() else _LinearWithTangents
         return function.apply(x, self, transposed)
@@ -50,16 +51,10 @@ class Chain:
 class _Linear(torch.autograd.Function):
     """A chain's gradient is the transposed chain. Autograd finds the same, but copies at each stage."""
 
-    generate_vmap_rule = True
-
     @staticmethod
-    def forward(x: Tensor, chain: Chain, transposed: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, chain: Chain, transposed: bool) -> Tensor:
+        ctx.shape, ctx.chain, ctx.transposed = x.shape, chain, transposed
         return chain.multiply(x, transposed)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Chain, bool], output: Tensor) -> None:
-        x, ctx.chain, ctx.transposed = inputs
-        ctx.shape = x.shape
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:

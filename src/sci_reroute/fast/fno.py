@@ -10,25 +10,28 @@ from neuralop.layers.spectral_convolution import SpectralConv
 from torch import Tensor, nn
 
 from sci_reroute.fast.pointwise import activate, channel_map, is_float32
-from sci_reroute.fast.spectral import SpectralLayer, plane
+from sci_reroute.fast.products import reshaped
+from sci_reroute.fast.spectral import SpectralLayer, plane, plane_operations
 from sci_reroute.fast.swapping import Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
 
-# A matrix costs time in proportion to the modes that it keeps, and an FFT does not.
-MOST_MODES = 65
+# A matrix costs more for each mode that it keeps, and an FFT does not. Past this the FFT wins.
+MOST_OPERATIONS = 200
 
-_layers: dict[tuple[Any, ...], SpectralLayer] = {}
+_layers: dict[tuple[Any, ...], tuple[SpectralLayer, tuple[int, ...]] | None] = {}
 
 
 class FastChannelMLP(ChannelMLP):
     """A ChannelMLP whose convolutions are matrix products."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not _fits(x, self.in_channels, self.fcs[0].weight):
+        first, *others = self.fcs
+        if not _fits(x, self.in_channels, first.weight):
             return super().forward(x)
-        for index, layer in enumerate(self.fcs):
-            x = channel_map(activate(self.non_linearity, x) if index else x, layer.weight, layer.bias)
-        return x
+        y = channel_map(x.flatten(2), first.weight, first.bias)
+        for layer in others:
+            y = channel_map(activate(self.non_linearity, y), layer.weight, layer.bias)
+        return reshaped(y, (x.shape[0], -1, *x.shape[2:]))
 
 
 class FastSpectralConv(SpectralConv):
@@ -37,34 +40,29 @@ class FastSpectralConv(SpectralConv):
     _weights: ArrangedWeights
 
     def forward(self, x: Tensor, output_shape: Any = None) -> Tensor:
-        if output_shape is not None or not self.takes(x):
-            return super().forward(x, output_shape)
-        return self.add_filtered(x, self.bias_like(x))
+        if output_shape is None and (prepared := self.prepare(x)):
+            layer, weights = prepared
+            return layer.add_filtered(x, weights, self.bias_like(x))
+        return super().forward(x, output_shape)
 
-    def takes(self, x: Tensor) -> bool:
-        return x.ndim == self.order + 2 and _fits(x, self.in_channels, self.weight.tensor)
+    def prepare(self, x: Tensor) -> tuple[SpectralLayer, Tensor] | None:
+        """The matrices and weights for this input, or None if it is better left to neuraloperator."""
+        weight = self.weight.tensor
+        if x.ndim != self.order + 2 or not _fits(x, self.in_channels, weight):
+            return None
+        grid = tuple(x.shape[2:])
+        key = grid, tuple(self.n_modes), x.device
+        if key not in _layers:
+            kept = tuple(map(min, (*grid[:-1], grid[-1] // 2 + 1), self.n_modes))
+            pays = plane_operations(grid, kept) <= MOST_OPERATIONS
+            with torch.inference_mode(False):  # The matrices must serve training too.
+                _layers[key] = (plane(grid, kept, x), kept) if pays else None
+        known = _layers[key]
+        return known and (known[0], self._weights(weight, _arrange, x.dtype, *known[1]))
 
     def bias_like(self, x: Tensor) -> Tensor:
-        y = x.new_empty(len(x), self.out_channels, *x.shape[2:])
+        y = x.new_empty(x.shape[0], self.out_channels, *x.shape[2:])
         return y.zero_() if self.bias is None else y.copy_(self.bias)
-
-    def add_filtered(self, x: Tensor, onto: Tensor) -> Tensor:
-        """The layer's output without its bias, plus `onto`, which may be overwritten."""
-        grid = tuple(x.shape[2:])
-        kept = tuple(map(min, (*grid[:-1], grid[-1] // 2 + 1), self.n_modes))
-
-        def arrange(weight: Tensor) -> Tensor:
-            weight = torch.view_as_real(weight)
-            for axis, count in enumerate(kept, 2):
-                if spare := weight.shape[axis] - count:
-                    weight = weight.narrow(axis, spare // 2 if axis < x.ndim - 1 else 0, count)
-            return weight.permute(*range(x.ndim - 1, 1, -1), 0, x.ndim, 1)
-
-        key = grid, kept, x.device
-        if key not in _layers:
-            with torch.inference_mode(False):  # The matrices must serve training too.
-                _layers[key] = plane(grid, kept, x)
-        return _layers[key].add_filtered(x, self._weights(self.weight.tensor, arrange, x.dtype), onto)
 
 
 class FastFNOBlocks(FNOBlocks):
@@ -72,14 +70,15 @@ class FastFNOBlocks(FNOBlocks):
 
     def forward(self, x: Tensor, index: int = 0, output_shape: Any = None) -> Tensor:
         conv = self.convs[index]
-        if output_shape is not None or not conv.takes(x):
+        if output_shape is not None or not (prepared := conv.prepare(x)):
             return super().forward(x, index, output_shape)
+        layer, weights = prepared
         skip = None if self.fno_skips is None else self.fno_skips[index]
         if isinstance(skip, Flattened1dConv):
             y = channel_map(x, skip.conv.weight, conv.bias)
         else:
             y = _add_skip(conv.bias_like(x), skip, x)
-        y = conv.add_filtered(x, y)
+        y = layer.add_filtered(x, weights, y)
         inner = index < self.n_layers - 1
         if inner:
             y = activate(self.non_linearity, y)
@@ -87,6 +86,15 @@ class FastFNOBlocks(FNOBlocks):
             skip = None if self.channel_mlp_skips is None else self.channel_mlp_skips[index]
             y = _add_skip(self.channel_mlp[index](y), skip, x)
         return activate(self.non_linearity, y) if inner else y
+
+
+def _arrange(weight: Tensor, *kept: int) -> Tensor:
+    """From (in, out, *modes) to (*kept modes reversed, in, 2, out). All axes but the last are centred."""
+    last = weight.ndim - 1
+    for axis, count in enumerate(kept, 2):
+        if spare := weight.shape[axis] - count:
+            weight = weight.narrow(axis, 0 if axis == last else spare // 2, count)
+    return torch.view_as_real(weight).permute(*range(last, 1, -1), 0, last + 1, 1)
 
 
 def _add_skip(temporary: Tensor, skip: nn.Module | None, x: Tensor) -> Tensor:
@@ -114,7 +122,6 @@ def _convert_conv(conv: SpectralConv, precision: Precision) -> nn.Module:
         and not (conv.complex_data or conv.separable)
         and conv.resolution_scaling_factor is None
         and conv.fno_block_precision == "full"
-        and max(conv.n_modes[-1], max(conv.n_modes) // 2) <= MOST_MODES
         and all(count <= most for count, most in zip(conv.n_modes, conv.max_n_modes, strict=True))
     )
     return twin(conv, FastSpectralConv, _weights=ArrangedWeights()) if known else conv

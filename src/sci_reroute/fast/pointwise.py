@@ -12,9 +12,13 @@ from sci_reroute.fast.products import product, reshaped
 
 def channel_map(x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool = False) -> Tensor:
     """A 1x1 convolution, y[b, :, p] = weight @ x[b, :, p] + bias, as one matrix product per sample."""
+    # Each call into torch costs a few microseconds, which a small network notices.
+    if weight.dtype != x.dtype:
+        weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
     batch, _, *space = x.shape
-    matrix = weight.flatten(1).to(x.dtype).expand(batch, -1, -1)
-    offset = None if bias is None else bias.to(x.dtype).view(-1, 1)
+    matrix, offset = weight.flatten(1).expand(batch, -1, -1), None if bias is None else bias.view(-1, 1)
+    if len(space) == 1:
+        return product(matrix, x, offset, tf32)
     return reshaped(product(matrix, x.flatten(2), offset, tf32), (batch, -1, *space))
 
 

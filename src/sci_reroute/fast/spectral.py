@@ -31,11 +31,14 @@ class SpectralLayer:
     bands: list[Band]
     tf32: bool = False
 
+    def __post_init__(self) -> None:
+        self._signs = self.analysis.new_tensor([-1, 1]).view(2, 1, 1)
+
     def add_filtered(self, field: Tensor, weights: Tensor | None, onto: Tensor) -> Tensor:
         """onto + synthesis(weights * analysis(field)), for (batch, channel, *space) tensors.
 
-        `weights` is (mode or degree, channel in, 2, channel out), with real and imaginary parts along
-        the 2. With None the field is only truncated. `onto` may be overwritten.
+        `weights` is (mode or degree, channel in, 2 x channel out), the real parts before the imaginary
+        ones. With None the field is only truncated. `onto` may be overwritten.
         """
         waves = matrix_product(self.analysis, field.reshape(-1, field.shape[-1]).T, self.tf32)
         if len(self.bands) == 1:
@@ -59,12 +62,11 @@ class SpectralLayer:
         rows = spectrum.reshape(weights.shape[0], -1, spectrum.shape[-1])
         if rows.shape[1] == 2:
             # BLAS rounds differently for so few rows, and a sample should get the same digits in any batch.
-            both = product(rows.repeat(1, 2, 1), weights.flatten(2), tf32=self.tf32)[:, :2]
+            both = product(rows.repeat(1, 2, 1), weights, tf32=self.tf32)[:, :2]
         else:
-            both = product(rows, weights.flatten(2), tf32=self.tf32)
+            both = product(rows, weights, tf32=self.tf32)
         by_real, by_imaginary = both.view(*spectrum.shape[:-1], 2, -1).unbind(-2)
-        signs = torch.arange(-1, 2, 2, dtype=both.dtype, device=both.device).view(2, 1, 1)
-        return torch.addcmul(by_real, by_imaginary.flip(-3), signs)  # i (a + ib) = -b + ia
+        return torch.addcmul(by_real, by_imaginary.flip(-3), self._signs)  # i (a + ib) = -b + ia
 
 
 def plane(grid: Sequence[int], kept: Sequence[int], like: Tensor) -> SpectralLayer:
@@ -85,6 +87,16 @@ def plane(grid: Sequence[int], kept: Sequence[int], like: Tensor) -> SpectralLay
     forward, back = _real_fourier(grid[-1], kept[-1])
     band = Band((kept[-1], math.prod(kept[:-1])), analysis, synthesis)
     return SpectralLayer(forward.to(like), back.to(like), [band])
+
+
+def plane_operations(grid: Sequence[int], kept: Sequence[int]) -> float:
+    """The floating-point operations for each grid point and channel in one transform of `plane`."""
+    operations = 4.0 * kept[-1]
+    values = 2 * kept[-1] / grid[-1]  # For each grid point, in what has been transformed so far.
+    for points, count in zip(grid[-2::-1], kept[-2::-1], strict=True):
+        operations += 2 * values * (count + 2) * (1 + 2 * count / points)
+        values *= count / points
+    return operations
 
 
 def sphere(quadrature: Tensor, legendre: Tensor, longitudes: int, like: Tensor) -> SpectralLayer:

@@ -1,6 +1,6 @@
 """Spectral weights in the layout that a matrix product needs, copied only when they have changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ _weights_are_fixed = False
 
 
 class _Kept(NamedTuple):
+    key: Hashable
     arranged: Tensor
     probe: Tensor
     fingerprint: Tensor
@@ -29,20 +30,27 @@ class ArrangedWeights:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return ArrangedWeights, ()  # Copies and pickles start empty.
 
-    def __call__(self, parameter: Tensor, arrange: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Tensor:
-        """`arrange(parameter)`, which is a view, as a contiguous (group, channel, 2, channel out) tensor."""
-        view = arrange(parameter)
-        kept = self._kept
-        if kept and _kind(kept.arranged, kept.arranged.dtype) != _kind(view, dtype):
-            kept = None
-        traced = torch.compiler.is_compiling() or (view.is_cuda and torch.cuda.is_current_stream_capturing())
+    def __call__(
+        self, parameter: Tensor, arrange: Callable[..., Tensor], dtype: torch.dtype, *arguments: Hashable
+    ) -> Tensor:
+        """The view `arrange(parameter, *arguments)` copied into a (group, in, 2 x out) tensor.
+
+        The view is (*groups, channel in, 2, channel out), with real and imaginary parts along the 2.
+        """
+        key = parameter.shape, parameter.device, dtype, arguments
+        kept = self._kept if self._kept and self._kept.key == key else None
+        traced = torch.compiler.is_compiling() or (
+            parameter.is_cuda and torch.cuda.is_current_stream_capturing()
+        )
         if torch.is_grad_enabled() or not isinstance(parameter, nn.Parameter):
             kept = None
-        elif not (kept and _weights_are_fixed):
-            kept = None if traced else _refresh(kept, parameter, view, dtype)
+        elif traced:
+            kept = kept if _weights_are_fixed else None
+        elif not (kept and (_weights_are_fixed or _is_current(kept, parameter))):
+            kept = _keep(key, parameter, _copy(arrange(parameter, *arguments), dtype))
         if not traced:
             self._kept = kept
-        return (kept.arranged if kept else _copy(view, dtype)).view(-1, *view.shape[-3:])
+        return kept.arranged if kept else _copy(arrange(parameter, *arguments), dtype)
 
 
 @contextmanager
@@ -59,20 +67,24 @@ def fixed_weights() -> Iterator[None]:
         _weights_are_fixed = before
 
 
-def _refresh(kept: _Kept | None, parameter: Tensor, view: Tensor, dtype: torch.dtype) -> _Kept:
-    rows = (torch.view_as_real(parameter) if parameter.is_complex() else parameter).flatten(0, 1).flatten(1)
-    if kept and torch.equal(rows @ kept.probe, kept.fingerprint):
-        return kept
+def _keep(key: Hashable, parameter: Tensor, arranged: Tensor) -> _Kept:
+    rows = _rows(parameter)
     probe = torch.linspace(1, 2, rows.shape[1], dtype=rows.dtype, device=rows.device).sqrt()
-    arranged = _copy(view, dtype)
     if arranged.is_cuda:
         torch._dynamo.mark_static_address(arranged)  # Or a CUDA graph would copy it at every replay.
-    return _Kept(arranged, probe, rows @ probe)
+    return _Kept(key, arranged, probe, rows @ probe)
+
+
+def _is_current(kept: _Kept, parameter: Tensor) -> bool:
+    rows = _rows(parameter)
+    return rows.dtype == kept.probe.dtype and torch.equal(rows @ kept.probe, kept.fingerprint)
+
+
+def _rows(parameter: Tensor) -> Tensor:
+    real = torch.view_as_real(parameter) if parameter.is_complex() else parameter
+    return real.reshape(real.shape[0] * real.shape[1], -1)
 
 
 def _copy(view: Tensor, dtype: torch.dtype) -> Tensor:
-    return view.to(dtype, memory_format=torch.contiguous_format, copy=True)
-
-
-def _kind(tensor: Tensor, dtype: torch.dtype) -> tuple[torch.Size, torch.device, torch.dtype]:
-    return tensor.shape, tensor.device, dtype
+    copy = view.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    return copy.view(-1, view.shape[-3], 2 * view.shape[-1])
