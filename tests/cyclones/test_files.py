@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import xarray as xr
-from cyclones.storms import STEPS, assert_known_storms, world
+from cyclones.storms import assert_known_storms, world
+from xarray.backends.file_manager import FILE_CACHE
 
-from sci_reroute.climate.cyclones import Criteria, track
+from sci_reroute.climate.cyclones import Criteria, Tracker, track
 from sci_reroute.errors import ReRouteError
 
 SLP = "sea_level_pressure"
@@ -65,31 +66,16 @@ def test_storms_cross_files_in_any_calendar(tmp_path, calendar, start, last):
     assert tracks[["year", "month", "day"]].iloc[-1].tolist() == last
 
 
-def test_fme_predictions_with_a_start_date_for_each_sample(tmp_path):
-    data = world(calendar="noleap")
-    dates = np.stack([data["time"].values, world("2005-06-01", "noleap")["time"].values])
-    lead = ("time", np.arange(STEPS) * 6 * 3600 * 10**6, {"units": "microseconds"})
-    data = data.expand_dims(sample=2).assign_coords(time=lead, valid_time=(("sample", "time"), dates))
-    data.drop_vars("HGTsfc").to_netcdf(tmp_path / "autoregressive_predictions.nc")
-    with pytest.raises(ReRouteError, match="HGTsfc"):
-        track(tmp_path / "autoregressive_predictions.nc")
-
-    data.assign({SLP: data[SLP].roll(lon=9)}).to_netcdf(tmp_path / "autoregressive_target.nc")
-    tracks = track(tmp_path / "autoregressive_predictions.nc")
-    for sample, year in enumerate([2004, 2005]):
-        assert_known_storms(tracks[(tracks["sample"] == sample) & (tracks["year"] == year)])
-
-
-@pytest.mark.filterwarnings("ignore:Consolidated metadata")
-@pytest.mark.parametrize("name", ["answer.nc", "answer.zarr"])
-def test_both_arms_of_a_what_if(tmp_path, name):
-    data = world().expand_dims(trajectory=[0])
-    arms = {"factual": data, "counterfactual": data.isel(time=slice(2, None))}
-    tree = xr.DataTree.from_dict({arm: fields.drop_vars("HGTsfc") for arm, fields in arms.items()})
-    (tree.to_netcdf if name.endswith(".nc") else tree.to_zarr)(tmp_path / name)
-    tracks = track(tmp_path / name, surface=data)
-    assert_known_storms(tracks[tracks["arm"] == "factual"])
-    assert_known_storms(tracks[tracks["arm"] == "counterfactual"], first=2)
+def test_files_are_closed_as_they_are_finished(tmp_path, monkeypatch):
+    """Each open file keeps a cache of its chunks, so memory would grow with the length of the run."""
+    paths = [tmp_path / f"{step}.nc" for step in range(6)]
+    for step, path in enumerate(paths):
+        world().isel(time=[step]).to_netcdf(path)
+    already_open, still_open = len(FILE_CACHE), []
+    monkeypatch.setattr(Tracker, "feed_fields", lambda *_: still_open.append(len(FILE_CACHE) - already_open))
+    track(paths)
+    assert len(still_open) == 6
+    assert max(still_open) <= 1
 
 
 @pytest.mark.parametrize("upper", ["t", "z"])

@@ -58,6 +58,10 @@ def test_huracanpy_opens_both_formats(tmp_path, found):
         for column in ("track_id", "lon", "lat"):
             np.testing.assert_array_equal(opened[column], tracks[column])
 
+    cyclones.write_tracks(cyclones.track(world(calendar="360_day")), tmp_path / "360.csv")
+    opened = huracanpy.load(str(tmp_path / "360.csv"), track_calendar="360_day")
+    assert str(opened["time"].values[-1]) == "2004-02-30 06:00:00"
+
 
 @pytest.mark.parametrize(
     ("text", "columns"),

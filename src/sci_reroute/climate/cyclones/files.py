@@ -1,6 +1,6 @@
 """Streams netCDF files and zarr stores through the tracker, a few steps at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -35,6 +35,8 @@ class _Part:
     data: xr.Dataset
     fields: dict[str, xr.DataArray]
     arm: str | None
+    # Closes the file, which reopens by itself when it is next read.
+    release: Callable[[], None] = lambda: None
 
     @cached_property
     def dates(self) -> np.ndarray:
@@ -113,7 +115,7 @@ def _naming(source: str) -> Iterator[None]:
 
 def _open(source: Source, variables: Mapping[str, str], stack: ExitStack) -> list[_Part]:
     if isinstance(source, xr.Dataset):
-        return [_Part("Dataset", source.copy(), find_fields(source, variables), None)]
+        return [_Part("Dataset", source, find_fields(source, variables), None)]
     path = Path(source)
     if not path.exists():
         raise ReRouteError(f"{path}: no such file.")
@@ -128,8 +130,14 @@ def _open(source: Source, variables: Mapping[str, str], stack: ExitStack) -> lis
         )
     except (OSError, ValueError) as error:
         raise ReRouteError(f"{path}: expected a netCDF file or a zarr store; {error}") from None
-    for data in groups.values():
-        stack.callback(data.close)
+    # `Dataset.close` acts only once, but a file may be read and released many times.
+    closers = [data._close for data in groups.values() if data._close]
+
+    def release() -> None:
+        for close in closers:
+            close()
+
+    stack.callback(release)
     arms: dict[str | None, xr.Dataset] = {arm: groups[f"/{arm}"] for arm in ARMS if f"/{arm}" in groups}
     parts = []
     for arm, data in (arms or {None: groups["/"]}).items():
@@ -140,8 +148,10 @@ def _open(source: Source, variables: Mapping[str, str], stack: ExitStack) -> lis
             if name not in data and set(c.dims) <= set(data.dims)
         }
         with _naming(str(path)):
-            parts.append(_Part(str(path), data, find_fields(data.assign_coords(shared), variables), arm))
-        data.close()
+            parts.append(
+                _Part(str(path), data, find_fields(data.assign_coords(shared), variables), arm, release)
+            )
+    release()
     return parts
 
 
@@ -190,7 +200,7 @@ def _blocks(
             yield part, arrays | surface
         # An open netCDF file holds on to a cache of its chunks.
         for finished in reading.values():
-            finished.data.close()
+            finished.release()
 
 
 def _time_blocks(pressure: xr.DataArray, steps: np.ndarray) -> list[np.ndarray]:

@@ -48,7 +48,7 @@ def stitch(candidates: Candidates | Iterable[Candidates], criteria: Criteria | N
     `slp` (Pa), `wind` (m/s) and `zs` (m). A `run` column names the climate where labels tell several apart.
     """
     every = [candidates] if isinstance(candidates, Candidates) else list(candidates)
-    tables, n_tracks = [], 0
+    tables, names, n_tracks = [], dict[str, Any](), 0
     for series in every or [Candidates.from_steps({}, GREGORIAN)]:
         table = _stitch_series(series, criteria or Criteria())
         table["track_id"] += n_tracks
@@ -57,12 +57,16 @@ def stitch(candidates: Candidates | Iterable[Candidates], criteria: Criteria | N
             str(v) if k == "arm" else f"{k}={v}" for k, v in series.labels.items() if k not in ENSEMBLE
         ]
         labels = ({"run": " ".join(climate)} if climate else {}) | series.labels
-        for position, (name, value) in enumerate(labels.items()):
-            table.insert(position, f"{name}_label" if name in table else name, value)
-        tables.append(table)
+        if taken := set(labels) & set(table):
+            raise ReRouteError(
+                f"A dimension or label may not be called {taken.pop()!r}, as a track column is."
+            )
+        names |= labels
+        tables.append(table.assign(**labels))
     tracks = pd.concat(tables, ignore_index=True)
+    tracks = tracks[[*names, *table.columns]]
     # A series with no storm has no rows to show that it was tracked.
-    tracks.attrs["series"] = [series.labels for series in every]
+    tracks.attrs = {"series": [series.labels for series in every], "rows": len(tracks)}
     return tracks
 
 

@@ -176,8 +176,15 @@ def series_paths(path: str | Path, labels: Sequence[Mapping[str, Any]]) -> list[
     if len(labels) < 2:
         return [path] * len(labels)
     suffix = "".join(path.suffixes[-2 if path.suffix in (".gz", ".xz") else -1 :])
-    names = [name for name in labels[0] if len({str(series.get(name)) for series in labels}) > 1]
-    tags = [".".join(str(s[n]) if n == "arm" else f"{n}-{s.get(n)}" for n in names) for s in labels]
+    shared = {name for name, value in labels[0].items() if all(other.get(name) == value for other in labels)}
+    tags = [
+        ".".join(
+            str(value) if name == "arm" else f"{name}-{value}"
+            for name, value in series.items()
+            if name not in shared
+        )
+        for series in labels
+    ]
     tags = [re.sub(r"[^\w.+-]", "_", tag) for tag in tags]
     if len(set(tags)) < len(tags):
         tags = [f"{number}.{tag}" for number, tag in enumerate(tags)]
