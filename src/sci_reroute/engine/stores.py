@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,7 @@ class FileStore(Store):
     def __init__(self, labeller: Labeller, recorder: Recorder, path: Path, records_per_write: int) -> None:
         super().__init__(labeller, recorder)
         self.path, self.records_per_write = path, records_per_write
+        self.more_facts: Callable[[], dict[str, Any]] = dict  # Kept in the status at every mark.
 
     def create(self) -> None:
         raise NotImplementedError
@@ -109,6 +111,7 @@ class FileStore(Store):
         """Release the file."""
 
     def mark(self, records: int, facts: dict[str, Any]) -> None:
+        facts = facts | self.more_facts()
         self.commit(json.dumps({"version": VERSION, "arms": self.labeller.arms, "records": records, **facts}))
 
     def stored_chunk(self, sizes: dict[str, int]) -> tuple[int, ...]:
