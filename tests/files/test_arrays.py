@@ -16,8 +16,6 @@ from hypothesis import strategies as st
 from sci_reroute.data.files import open_trajectories
 from sci_reroute.errors import ReRouteError
 
-SHARED = Path(__file__).parents[3] / "shared" / "data"
-LAYOUTS = SHARED / "pde_layouts"
 DIMS = ("trajectory", "time", "x")
 RUNS = xr.Dataset(
     {
@@ -27,7 +25,6 @@ RUNS = xr.Dataset(
     },
     {"trajectory": [0, 1, 2], "time": np.arange(6) / 2, "x": [0.0, 1, 2, 3]},
 )
-needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the public test data")
 
 
 def write(folder, **files):
@@ -144,7 +141,7 @@ def indexers(size):
     )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60)
 @given(trajectory=indexers(3), time=indexers(6), x=indexers(4))
 def test_any_window_of_joined_files(mosaic, trajectory, time, x):
     data, expected = mosaic
@@ -248,10 +245,14 @@ def test_damaged_and_absent_files_are_named(tmp_path, name):
         open_trajectories(tmp_path / name)
 
 
-@needs_shared
-def test_the_well(tmp_path):
+@pytest.fixture
+def layouts(shared_data):
+    return shared_data / "pde_layouts"
+
+
+def test_the_well(tmp_path, layouts):
     for name, control in (("first", 0.25), ("second", 0.5)):
-        (tmp_path / f"{name}.hdf5").write_bytes((LAYOUTS / "the_well_dummy.hdf5").read_bytes())
+        (tmp_path / f"{name}.hdf5").write_bytes((layouts / "the_well_dummy.hdf5").read_bytes())
         with h5py.File(tmp_path / f"{name}.hdf5", "r+") as file:
             file["scalars/a"][()] = control
             file["t2_fields/stress"] = np.ones((2, 10, 32, 1, 2, 2))
@@ -266,17 +267,16 @@ def test_the_well(tmp_path):
     np.testing.assert_array_equal(data["field"].sel(component="y")[3], field[1, ..., 1])
 
 
-@needs_shared
-def test_neuraloperator_and_py_pde_files():
-    burgers = open_trajectories(LAYOUTS / "burgers_test_16.pt", axes=("trajectory", "time", "position"))
+def test_neuraloperator_and_py_pde_files(layouts):
+    burgers = open_trajectories(layouts / "burgers_test_16.pt", axes=("trajectory", "time", "position"))
     assert burgers["x"].dims == ("trajectory", "position")
     assert burgers["y"].shape == (400, 17, 16)
     assert burgers["visc"].dims == ()
     with pytest.raises(ReRouteError, match="'x' is already the name of an array"):
-        open_trajectories(LAYOUTS / "burgers_test_16.pt", axes=DIMS)
-    darcy = open_trajectories(LAYOUTS / "darcy_test_16.pt", axes="trajectory row column")
+        open_trajectories(layouts / "burgers_test_16.pt", axes=DIMS)
+    darcy = open_trajectories(layouts / "darcy_test_16.pt", axes="trajectory row column")
     assert dict(darcy.sizes) == {"trajectory": 50, "row": 16, "column": 16}
     # py-pde saved this run at 0.1, 0.7 and 2.9.
     with pytest.raises(ReRouteError, match=r"uneven steps.*between 0.7 and 2.9"):
-        open_trajectories(LAYOUTS / "storage_2.hdf5", axes="time r z")
-    assert open_trajectories(LAYOUTS / "storage_2.hdf5", axes="trajectory r z")["data"].shape == (3, 2, 2)
+        open_trajectories(layouts / "storage_2.hdf5", axes="time r z")
+    assert open_trajectories(layouts / "storage_2.hdf5", axes="trajectory r z")["data"].shape == (3, 2, 2)

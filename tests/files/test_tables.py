@@ -1,7 +1,5 @@
 """Tables as people save them give the same Dataset as a clean one, or a message that names the cause."""
 
-from pathlib import Path
-
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -11,7 +9,6 @@ import xarray as xr
 from sci_reroute.data.files import open_trajectories, read_table
 from sci_reroute.errors import ReRouteError
 
-SHARED = Path(__file__).parents[3] / "shared" / "data"
 HEADER = "trajectory,time,temp [K],rate,D"
 ROWS = [
     "a,2024-01-30,1301.5,0.25,2",
@@ -115,6 +112,9 @@ REFUSED = {
     "'01/02/2024' could be 2024-02-01 or 2024-01-02": "time,u\n01/01/2024,1\n01/02/2024,2\n",
     "'1,250' could be a decimal mark": "time;u\n0;1,250\n1;2,500\n",
     "'1.250' could be a decimal mark": "time;u\n0;1.250\n1;2.500\n",
+    "'24-01-15' could be 2015-01-24 or 2024-01-15": "time,u\n24-01-15,1\n24-01-16,2\n",
+    "one table with one header.*row 5": "a,b\n1,2\n3,4\n\nc,d,e\n5,6,7\n",
+    "line 2: a quote": 'time,u,note\n0,1,"oops\n1,2,"fine"\n2,3,fine\n',
     "passes midnight": "time,u\n23:58,1\n23:59,2\n00:00,3\n",
     "at most 1,000,000 characters": "x" * 1_000_001,
 }
@@ -175,6 +175,22 @@ def test_labels_are_kept_as_written(opened):
         f"{label},0,1\n" for label in ("run10", "NA", "run2", "1.10", "1.1")
     )
     assert opened(text)["trajectory"].values.tolist() == ["1.1", "1.10", "NA", "run2", "run10"]
+
+
+def test_details_above_a_table_as_narrow_as_they_are(opened):
+    assert opened("Operator,Jo\nDate,2024-01-01\ntime,u\n0,1\n1,2\n")["u"].values.tolist() == [1, 2]
+
+
+def test_a_leading_hash_may_be_a_label_or_a_missing_value(opened):
+    assert opened("lot,u\n#1,2\n#2,3\n")["lot"].values.tolist() == ["#1", "#2"]
+    np.testing.assert_array_equal(opened("u,v\n#N/A,2\n1,3\n")["u"], [np.nan, 1])
+
+
+def test_rows_beyond_those_that_are_inspected_follow_the_same_rules(opened):
+    rows = "".join(f"r{at // 50},{at % 50},{at}.5\n" for at in range(1000))
+    data = opened("trajectory,time,u\n" + rows.replace(",900.5\n", ",n/a\n# paused\n") + "Total,,5\n")
+    assert data["trajectory"].values.tolist() == [f"r{at}" for at in range(20)]
+    np.testing.assert_array_equal(data["u"][18, :2], [np.nan, 901.5])
 
 
 def test_headers_give_units(opened):
@@ -259,14 +275,13 @@ def test_labels_that_recur_in_other_files_stay_apart(tmp_path):
     assert open_trajectories(tmp_path)["trajectory"].values.tolist() == ["x/a", "x/b", "y/a", "y/b"]
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the public test data")
-def test_published_tables_match_pandas():
-    for path in [*SHARED.glob("co2_temperature_annual/*.csv"), *SHARED.glob("pv_nrel_mpert/*.csv")]:
+def test_published_tables_match_pandas(shared_data):
+    for path in [*shared_data.glob("co2_temperature_annual/*.csv"), *shared_data.glob("pv_nrel_mpert/*.csv")]:
         expected = pd.read_csv(path).dropna(axis=1, how="all")
         pd.testing.assert_frame_equal(read_table(path), expected, check_dtype=False, rtol=1e-14, atol=0)
-    gases = open_trajectories(SHARED / "co2_temperature_annual" / "ghg_concentrations.csv")
+    gases = open_trajectories(shared_data / "co2_temperature_annual" / "ghg_concentrations.csv")
     assert gases["CO2"].sel(time=slice(1751, 1850)).isnull().sum() == 99
-    outdoors = next(SHARED.glob("pv_nrel_mpert/nrel*.csv"))
+    outdoors = next(shared_data.glob("pv_nrel_mpert/nrel*.csv"))
     assert dict(open_trajectories(outdoors).sizes) == {"trajectory": 416}
     with pytest.raises(ReRouteError, match="uneven steps"):
         open_trajectories(outdoors, time="date_time")

@@ -101,7 +101,7 @@ def test_what_cannot_be_filled_is_refused(message, times, runs):
         spread(times, runs)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40)
 @given(seed=st.integers(0, 10**6), jitter=st.sampled_from([0, 0.05]), stagger=st.sampled_from([0, 7.3]))
 def test_every_row_lands_on_its_own_step(seed, jitter, stagger):
     random = np.random.default_rng(seed)

@@ -76,7 +76,7 @@ PIECES = NAMES + " ( ) / * ** ^ . - 0 1 9 ² 1e99"
 UNITS = st.lists(st.sampled_from([*PIECES.split(), " "]), max_size=8).map("".join) | st.text(max_size=8)
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@settings(max_examples=400)
 @given(
     number=st.sampled_from(["", "0", "-2.5 ", "1e300 "]),
     given=UNITS,

@@ -12,6 +12,7 @@ from sci_reroute.data.files.joining import Join, require_one_clock, require_same
 from sci_reroute.data.files.lazy import Mosaic, Tile, lazy_variable
 from sci_reroute.data.files.names import TIME, TRAJECTORY, list_names
 from sci_reroute.data.files.placement import RECORDED_TIME, place
+from sci_reroute.data.files.time_axis import RepeatedTimeError
 from sci_reroute.errors import ReRouteError
 
 
@@ -192,7 +193,10 @@ def _place_records(records: list[_Record], labels: np.ndarray | None) -> tuple[x
     rows = [record[0].places[TRAJECTORY] for record in records]
     owners = np.repeat(np.arange(len(records)), [len(own) for own in times])
     names = [labels[own[0]] for own in rows] if labels is not None and len(records) > 1 else None
-    placed = place(np.concatenate(times), owners, names)
+    try:
+        placed = place(np.concatenate(times), owners, names)
+    except RepeatedTimeError as error:
+        raise ReRouteError(f"{error} If these are separate samples and not steps, give time=False.") from None
     ends = np.cumsum([part.data.sizes[TIME] for part in parts])
     for part, steps in zip(parts, np.split(placed.steps, ends[:-1]), strict=True):
         part.places[TIME] = steps

@@ -52,9 +52,8 @@ def read_dates(name: str, column: pa.Array, dayfirst: bool | None, calendar: str
         clock = _read_clocks(name, column, column)
         _require_one_day(name, column, clock)
         return clock
-    words = pc.ascii_split_whitespace(column.cast(pa.string()), max_splits=day_words)
-    days = _read_days(name, pc.binary_join(pc.list_slice(words, 0, day_words), " "), column, dayfirst)
-    return days + _read_clocks(name, pc.binary_join(pc.list_slice(words, day_words), " "), column)
+    days, clocks = _split_day_and_clock(column, day_words)
+    return _read_days(name, days, column, dayfirst) + _read_clocks(name, clocks, column)
 
 
 def is_clock(column: pa.Array) -> bool:
@@ -72,6 +71,20 @@ def unpack_dates(times: np.ndarray) -> np.ndarray:
     return times if dates.hasnans else dates.to_numpy("M8[us]")[inverse]
 
 
+def _split_day_and_clock(column: pa.Array, day_words: int) -> tuple[pa.Array, pa.Array]:
+    column = column.cast(pa.string())
+    # Where the clock starts at one place in every cell, slicing is three times quicker than splitting.
+    cut = len(" ".join(column[0].as_py().split()[:day_words]).encode())
+    if pc.all(pc.equal(pc.binary_slice(raw := column.view(pa.binary()), cut, cut + 1), b" ")).as_py():
+        return pc.binary_slice(raw, 0, cut).view(pa.string()), pc.binary_slice(raw, cut + 1, 2**20).view(
+            pa.string()
+        )
+    words = pc.ascii_split_whitespace(column, max_splits=day_words)
+    return pc.binary_join(pc.list_slice(words, 0, day_words), " "), pc.binary_join(
+        pc.list_slice(words, day_words), " "
+    )
+
+
 def _read_days(name: str, days: pa.Array, cells: pa.Array, dayfirst: bool | None) -> np.ndarray:
     coded = days.dictionary_encode()
     rows = coded.indices.to_numpy()
@@ -82,6 +95,8 @@ def _read_days(name: str, days: pa.Array, cells: pa.Array, dayfirst: bool | None
     if dayfirst is None and re.match(r"\d\d?\.", written[0]):
         dayfirst = True  # Nobody writes month.day.year.
     spellings = _UNAMBIGUOUS + _DAY_FIRST * (dayfirst is not False) + _MONTH_FIRST * (dayfirst is not True)
+    if dayfirst is None and "-" in written[0]:
+        spellings += ("%y %m %d",)
     readings = [
         pd.to_datetime(spaced, format=spelling, errors="coerce").to_numpy("M8[us]")
         for spelling in spellings
@@ -97,7 +112,7 @@ def _read_days(name: str, days: pa.Array, cells: pa.Array, dayfirst: bool | None
         one, other = (np.datetime_as_string(complete[which][at], "D") for which in (0, -1))
         raise ReRouteError(
             f"column {name!r}, data row {np.argmax(rows == at) + 1}: {written[at]!r} could be {one} or "
-            f"{other}, and no other row settles it. Say which with dayfirst=True or dayfirst=False."
+            f"{other}, and no other row settles it. Give dayfirst=True or False, or write dates like 2024-01-31."
         )
     return complete[0][rows]
 
@@ -106,7 +121,8 @@ def _read_clocks(name: str, clocks: pa.Array, cells: pa.Array) -> np.ndarray:
     coded = clocks.dictionary_encode()
     rows = coded.indices.to_numpy()
     # Spreadsheets leave out the clock at midnight.
-    parts = pc.extract_regex(pc.if_else(pc.equal(coded.dictionary, ""), "0:00", coded.dictionary), _CLOCK)
+    written = pc.ascii_trim_whitespace(coded.dictionary)
+    parts = pc.extract_regex(pc.if_else(pc.equal(written, ""), "0:00", written), _CLOCK)
     if parts.null_count:
         raise _unreadable(name, cells, int(np.argmax(parts.is_null().to_numpy(zero_copy_only=False)[rows])))
 

@@ -1,26 +1,29 @@
-"""CSV and its kin to columns of text."""
+"""CSV and its kin to columns."""
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from sci_reroute.data.files.layout import (
-    HEAD_ROWS,
     MAX_COLUMNS,
     Cells,
     Layout,
     find_layout,
+    first_rows,
     is_remark,
     is_value,
     name_columns,
     text_columns,
 )
+from sci_reroute.data.files.names import could_be
+from sci_reroute.data.files.numbers import contains, find_plain_columns, is_text
 from sci_reroute.errors import ReRouteError
 
 MAX_LINE = 1_000_000
@@ -29,23 +32,30 @@ SEPARATORS = ("\t", ";", "|", ",")
 SPACES = " "
 
 
-def read_delimited(path: Path, encoding: str | None) -> Cells:
+def read_delimited(path: Path, encoding: str | None, decimal: str | None, labels: Sequence[str]) -> Cells:
+    """Columns that may be among `labels` stay text. Others may come back as numbers already."""
     try:
-        head = list(islice(_lines(path, encoding), HEAD_ROWS))
+        head = first_rows(_lines(path, encoding))
         separator = _choose_separator(head)
         rows = [_split(line, separator) for line in head]
         layout = find_layout(rows)
+        below = [row for row in rows[layout.first_row :] if not is_remark(row)]
+        width = Counter(map(len, below)).most_common(1)[0][0]
+        mark, plain = find_plain_columns(text_columns(below, len(layout.header)), decimal, separator)
+        plain -= {at for at, is_label in enumerate(could_be(labels, layout.header)) if is_label}
+
         columns = None
-        if separator != SPACES and not any(f'{separator} "' in line for line in head):
-            below = [row for row in rows[layout.first_row :] if not is_remark(row)]
-            columns = _read_quickly(path, encoding, separator, layout, below)
+        has_spaced_quotes = any(f'{separator} "' in line for line in head)
+        if separator != SPACES and not has_spaced_quotes and len(layout.header) <= width <= MAX_COLUMNS:
+            types = [pa.float64() if at in plain else pa.large_string() for at in range(width)]
+            columns = _read_quickly(path, encoding, separator, layout, types, mark or ".")
         columns = columns or _read_row_by_row(path, encoding, separator, layout)
     except UnicodeError as error:
         raise ReRouteError(
             f"expected {encoding or 'UTF-8'} text, found bytes that are not. Save the file as 'CSV UTF-8', "
             "or name its encoding, such as encoding='cp1252' or 'utf-16'."
         ) from error
-    return name_columns(columns, layout, separator)
+    return replace(name_columns(columns, layout), separator=separator, shown_mark=mark)
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[str]:
@@ -81,45 +91,47 @@ def _choose_separator(head: list[str]) -> str:
         return ";"  # One column, with decimal commas: not even the header has a separator.
     if used:
         return max(used, key=score)
-    used = [mark for mark in SEPARATORS if lines and mark in lines[-1]]
-    return max(
-        [*used, ",", SPACES],
-        key=lambda mark: score(mark) - sum(" " in line for line in lines) * (mark == ","),
-    )
+    # Mostly a title or notes, or else one column, or columns set apart by spaces.
+    used = [mark for mark in SEPARATORS if any(mark in line for line in lines)]
+    return max([*used, ",", SPACES], key=score)
 
 
 def _read_quickly(
-    path: Path, encoding: str | None, separator: str, layout: Layout, sample: list[list[str]]
+    path: Path, encoding: str | None, separator: str, layout: Layout, types: list[pa.DataType], mark: str
 ) -> list[pa.Array] | None:
     """Arrow reads a rectangular table many times faster than Python. None if this one is not."""
-    width = Counter(map(len, sample)).most_common(1)[0][0]
-    if not len(layout.header) <= width <= MAX_COLUMNS:
-        return None
-    names = [str(position) for position in range(width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                skip_rows=layout.first_row, column_names=names, encoding=encoding or "utf8", use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: "skip" if is_remark(row.text.split(separator)) else "error",
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
-                null_values=["", " "],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    columns = [column.combine_chunks() for column in table.columns]
-    beyond_header = any(column.null_count < len(column) for column in columns[len(layout.header) :])
-    # Arrow lets an unclosed quote in the last column swallow the rest of the file.
-    swallowed = pc.any(pc.match_substring_regex(columns[-1][-1:], "[\r\n]")).as_py()
-    return None if beyond_header or swallowed else columns
+    names = [str(position) for position in range(len(types))]
+
+    def skip_remarks(row: Any) -> str:
+        return "skip" if is_remark(row.text.split(separator)) else "error"
+
+    # First as the head of the file promises; then as text, with comments allowed.
+    for kinds, handler in ((types, None), ([pa.large_string()] * len(types), skip_remarks)):
+        try:
+            table = pyarrow.csv.read_csv(
+                path,
+                pyarrow.csv.ReadOptions(
+                    skip_rows=layout.first_row,
+                    column_names=names,
+                    encoding=encoding or "utf8",
+                    use_threads=not (handler or encoding),  # Both of these call back into Python.
+                ),
+                pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=handler),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict(zip(names, kinds, strict=True)),
+                    decimal_point=mark,
+                    null_values=["", " "],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            continue
+        columns = [column.combine_chunks() for column in table.columns]
+        beyond_header = any(column.null_count < len(column) for column in columns[len(layout.header) :])
+        # A line break in a cell may be a stray quote that swallowed rows, which Arrow does not report.
+        has_breaks = any(is_text(column) and contains(column, "\n", "\r") for column in columns)
+        return None if beyond_header or has_breaks else columns
+    return None
 
 
 def _read_row_by_row(path: Path, encoding: str | None, separator: str, layout: Layout) -> list[pa.Array]:

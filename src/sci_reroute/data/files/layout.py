@@ -5,6 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,11 +16,13 @@ from sci_reroute.data.files.numbers import MISSING
 from sci_reroute.data.units import is_unit
 from sci_reroute.errors import ReRouteError
 
-HEAD_ROWS = 500
+HEAD_ROWS, HEAD_SIZE = 300, 200_000
 MAX_COLUMNS = 20_000
 
+_Row = TypeVar("_Row", str, list[str])
 _VALUE = re.compile(r"[-+\u2212(]?[.,]?\d(?:[-+\u2212\d.,:/' \xa0\u202f)%]|[eEdDT](?=[-+]?\d)|Z$)*")
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_REMARK = re.compile(r"```|#(?!\d+\b|[A-Z/0]+[!?]|N/A|NV\b)")  # Not a label such as #12, nor #DIV/0!.
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median|sd|std|stdev):?", re.IGNORECASE)
 
 
 @dataclass
@@ -35,6 +39,8 @@ class Cells:
     columns: dict[str, pa.Array]
     units: dict[str, str]
     separator: str | None = None
+    shown_mark: str | None = None
+    """The decimal mark of the columns that are already numbers."""
 
 
 def is_value(cell: str) -> bool:
@@ -44,14 +50,26 @@ def is_value(cell: str) -> bool:
 
 def is_remark(row: list[str]) -> bool:
     """Whether a row is empty, a comment or a code fence."""
-    return not any(cell.strip() for cell in row) or row[0].lstrip().startswith(("#", "```"))
+    return not "".join(row).strip() or _REMARK.match(row[0].strip()) is not None
+
+
+def first_rows(rows: Iterable[_Row]) -> list[_Row]:
+    """The rows in which to look for the header: fewer where they are long."""
+    head, size = [], 0
+    for row in islice(rows, HEAD_ROWS):
+        head.append(row)
+        size += len(row)
+        if size > HEAD_SIZE and len(head) >= 20:
+            break
+    return head
 
 
 def find_layout(rows: list[list[str]]) -> Layout:
     """The header is the row with the most distinct words that has numbers below it."""
     rows = [_trim(row) for row in rows]
-    values = [sum(map(is_value, row)) for row in rows]
-    words = [len({cell for cell in row if _is_word(cell)}) for row in rows]
+    others = [[cell for cell in row if not is_value(cell)] for row in rows]
+    values = [len(row) - len(rest) for row, rest in zip(rows, others, strict=True)]
+    words = [len(set(rest) - MISSING) for rest in others]
     numeric = [at for at, row in enumerate(rows) if values[at] and not is_remark(row)]
     if not numeric:
         found = "no numbers" if any(rows) else "nothing"
@@ -59,14 +77,24 @@ def find_layout(rows: list[list[str]]) -> Layout:
     width = max(len(rows[at]) for at in numeric)
     # A comment is a header only if it is as wide as the data, as numpy.savetxt writes one.
     candidates = [at for at in range(numeric[-1]) if not is_remark(rows[at]) or len(rows[at]) == width]
-    header = max(candidates, key=lambda at: words[at], default=numeric[-1])
+    values_below = [*values, 0]
+    for at in reversed(range(len(rows))):
+        values_below[at] = values[at] or values_below[at + 1]
+    # In a table of two columns, "Operator,Jo" has as many words as the header, but fewer numbers below.
+    header = max(candidates, key=lambda at: (words[at], values_below[at + 1]), default=numeric[-1])
+    above = [at for at in numeric if at < header and values[at] > words[at]]
+    if len(above) > 1:
+        raise ReRouteError(
+            f"expected one table with one header, found numbers from row {above[0] + 1} and then the names "
+            f"{list_names(rows[header], 8)} in row {header + 1}."
+        )
 
     units = [""] * len(rows[header])
     first_row = header + 1
     for below in range(header + 1, numeric[-1]):
         if not rows[below]:
             continue
-        if not is_remark(rows[header]) and words[below] < words[header] + 1 and _are_units(rows[below]):
+        if not is_remark(rows[header]) and words[below] <= words[header] and _are_units(rows[below]):
             units = [re.sub(r"^[\[(](.*)[\])]$", r"\1", cell) for cell in rows[below]]
             first_row = below + 1
         elif words[below] == words[header] and not values[below]:
@@ -87,7 +115,7 @@ def find_layout(rows: list[list[str]]) -> Layout:
     return Layout([re.sub(r"^#\s+|^#(?=\w)", "", names[0]), *names[1:]], units, first_row)
 
 
-def name_columns(columns: list[pa.Array], layout: Layout, separator: str | None = None) -> Cells:
+def name_columns(columns: list[pa.Array], layout: Layout) -> Cells:
     """Give columns their names and units, and drop empty rows, nameless empty columns and a row of totals."""
     columns = _drop_spare_rows(columns)
     padding = [""] * len(columns)
@@ -99,7 +127,7 @@ def name_columns(columns: list[pa.Array], layout: Layout, separator: str | None 
         if header or column.null_count < len(column)
     ]
     uses = Counter(split_units(header)[0] for header, _, _ in kept)
-    cells = Cells({}, {}, separator)
+    cells = Cells({}, {})
     for header, units_below, column in kept:
         name, units = split_units(header)
         if uses[name] > 1:
@@ -124,10 +152,6 @@ def _trim(row: list[str]) -> list[str]:
     while row and not row[-1]:
         row.pop()
     return row
-
-
-def _is_word(cell: str) -> bool:
-    return cell not in MISSING and not is_value(cell)
 
 
 def _are_units(row: list[str]) -> bool:
@@ -158,7 +182,7 @@ def _is_footer(columns: list[pa.Array], row: int) -> bool:
     """Whether a row at the bottom is a total or a note, whose label no row of data shares."""
     filled = [(column, column[row].as_py()) for column in columns if column[row].is_valid]
     column, label = filled[0]
-    if not isinstance(label, str) or not _is_word(label.strip()):
+    if not isinstance(label, str) or label.strip() in MISSING or is_value(label):
         return False
     is_note = len(filled) == 1 and len(columns) > 1
     return (is_note or bool(_SUMMARY.fullmatch(label.strip()))) and pc.index(column, label).as_py() == row

@@ -29,8 +29,8 @@ def to_dataset(frame: pd.DataFrame) -> xr.Dataset:
                 f"called 'time'. Name one of {list_names(columns)} with time=, or give trajectory=False if "
                 "each row is a separate sample."
             )
-        order = np.argsort(owners, kind="stable")
-        coords.setdefault(TRAJECTORY, np.arange(len(frame)))
+        order = slice(None) if labels is None else np.argsort(owners)
+        coords.setdefault(TRAJECTORY, pd.RangeIndex(len(frame)))
         variables = {name: (TRAJECTORY, _values(column)[order]) for name, column in columns.items()}
     else:
         try:
@@ -56,7 +56,7 @@ def to_dataset(frame: pd.DataFrame) -> xr.Dataset:
                 variables[name] = (TRAJECTORY, values[some_row])
                 continue
             if in_order:
-                grid = np.require(values, requirements="W").reshape(shape)
+                grid = values.reshape(shape)
             else:
                 grid = blank(shape, values.dtype)
                 grid.reshape(-1)[cells] = values
@@ -106,7 +106,7 @@ def _continues(frames: list[pd.DataFrame], files: list[str], join: Join) -> bool
 
 def _values(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biufmM":
-        return column.to_numpy()
+        return column.to_numpy(copy=True)  # pandas lends only read-only views.
     # Repeated text shares one object, which is quicker to build and to compare.
     codes, distinct = pd.factorize(column)
     return np.append(distinct.to_numpy(object), np.nan)[codes]

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import xarray as xr
@@ -18,6 +19,7 @@ Choice = str | Literal[False] | None
 """A name in the file; None to look for the standard name; False to say that there is none."""
 
 _UNITS = re.compile(r"(?P<name>.*?\S)(?P<space>\s*)(?:\[(?P<square>[^\[\]]*)\]|\((?P<round>.*)\))", re.DOTALL)
+_DIGITS = re.compile("[0-9]+")
 _FUNCTIONS = ("log", "log2", "log10", "ln", "exp", "sqrt", "sin", "cos", "tan", "abs", "mean", "min", "max")
 
 
@@ -52,6 +54,12 @@ def find_role(role: str, choice: Choice, available: Iterable[Hashable]) -> str |
     if found is None and choice is not None:
         raise ReRouteError(f"{role}={choice!r} is not there. Found {list_names(names)}.")
     return found
+
+
+def could_be(names: Iterable[str], headers: Iterable[str]) -> list[bool]:
+    """For each header, whether `find_name` might pick it for one of `names`."""
+    wanted = {_fold(split_units(name)[0]) for name in names}
+    return [_fold(split_units(header)[0]) in wanted for header in headers]
 
 
 def respell(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
@@ -89,11 +97,11 @@ def list_names(names: Iterable[Hashable], limit: int = 20) -> str:
     )
 
 
-def natural_order(text: str) -> list[str | tuple[int, str]]:
+def natural_order(text: str) -> tuple[str, str]:
     """A sort key that puts run2 before run10."""
-    parts = re.split(r"([0-9]+)", text)
-    return [(len(part.lstrip("0")), part.lstrip("0")) if at % 2 else part for at, part in enumerate(parts)]
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), text), text
 
 
+@lru_cache(maxsize=2**15)
 def _fold(name: str) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())

@@ -39,16 +39,16 @@ def place(times: np.ndarray, owners: np.ndarray, labels: Any = None) -> Placemen
     `owners` numbers each time's trajectory from 0, and `labels` names the numbers. The axis holds the
     recorded times where the trajectories start together, and otherwise the time since the start.
     """
-    offsets = elapsed(times)
-    order = _order(offsets, owners)
+    order = _order(elapsed(times), owners)
     if order is not None:
-        times, owners, offsets = times[order], owners[order], offsets[order]
+        times, owners = times[order], owners[order]
     counts, step = count_steps(times, owners, labels)
     starts = np.concatenate([[0], np.flatnonzero(counts == 0) + 1])
     lengths = np.diff(starts, append=len(times))
     _require_modest_gaps(times, counts, starts, step)
-    total = np.concatenate([[0], np.cumsum(counts)])
-    steps = total - np.repeat(total[starts], lengths)
+    steps = np.zeros(len(times), np.int64)
+    np.cumsum(counts, out=steps[1:])
+    steps -= np.repeat(steps[starts], lengths)
     shape = (int(owners[-1]) + 1, int(steps.max()) + 1)
     if shape[0] * shape[1] > max(MAX_GROWTH * len(times), SMALL_GRID):
         raise ReRouteError(
@@ -61,10 +61,12 @@ def place(times: np.ndarray, owners: np.ndarray, labels: Any = None) -> Placemen
     exact = bool((axis[steps] == times).all())
     if exact and not known.all():
         axis = _fill_gaps(axis, known, step)
-    if not exact or not _is_even(axis):
+    # Times from several clocks, or spread over a long gap, may not be even together.
+    is_pieced = shape[0] > 1 or counts.max(initial=0) > DRIFT_WINDOW
+    if not exact or (is_pieced and not _is_even(axis)):
         exact, ramp = False, np.arange(shape[1]) * step
-        together = np.ptp(offsets[starts]) <= JITTER * step
-        axis = _shift(times[starts[offsets[starts].argmin()]], ramp) if together else _spans(ramp, times)
+        together = np.ptp(elapsed(times[starts])) <= JITTER * step
+        axis = _shift(times[starts].min(), ramp) if together else _spans(ramp, times)
 
     recorded = None
     if not exact:
@@ -132,8 +134,8 @@ def _fill_gaps(axis: np.ndarray, known: np.ndarray, step: float) -> np.ndarray:
     offsets = elapsed(axis[have])
     before = have[np.searchsorted(have, missing) - 1]
     months = round(step / MONTH)
-    is_linear = np.allclose(np.diff(offsets) / np.diff(have), step, rtol=1e-6)
-    if axis.dtype.kind in "MO" and months and abs(step / MONTH - months) < 0.08 * months and not is_linear:
+    is_monthly = axis.dtype.kind in "MO" and abs(step / MONTH - months) < 0.08 * months
+    if is_monthly and not np.allclose(np.diff(offsets) / np.diff(have), step):
         axis[missing] = [
             _add_months(axis[at], n * months) for at, n in zip(before, missing - before, strict=True)
         ]

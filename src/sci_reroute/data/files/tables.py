@@ -1,6 +1,5 @@
 """One table, as people save it, to a clean DataFrame."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -24,13 +23,13 @@ from sci_reroute.data.files.names import (
     find_role,
     natural_order,
 )
-from sci_reroute.data.files.numbers import blank_missing, read_numbers
+from sci_reroute.data.files.numbers import blank_missing, cast_numbers, is_text, read_numbers
 from sci_reroute.data.files.sources import PARQUET, TABLES, WORKBOOK, format_of, reading
 from sci_reroute.data.files.workbook import read_workbook
 from sci_reroute.errors import ReRouteError
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spelling:
     """What a user can say about a table where the file alone is ambiguous."""
 
@@ -40,6 +39,12 @@ class Spelling:
     encoding: str | None = None
     sheet: str | None = None
     text_columns: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ReRouteError(f"decimal: expected '.' or ',', found {self.decimal!r}.")
+        if isinstance(self.text_columns, str):
+            self.text_columns = [self.text_columns]
 
 
 def read_table(
@@ -75,7 +80,8 @@ def read_frame(path: Path, roles: Roles, spelling: Spelling) -> pd.DataFrame:
         elif kind == PARQUET:
             cells = cells_of(pd.read_parquet(path))
         else:
-            cells = read_delimited(path, spelling.encoding)
+            labels = [roles.trajectory or TRAJECTORY, *RUN_NAMES, *spelling.text_columns]
+            cells = read_delimited(path, spelling.encoding, spelling.decimal, labels)
         return interpret(cells, roles, spelling)
 
 
@@ -107,12 +113,13 @@ def interpret(cells: Cells, roles: Roles, spelling: Spelling) -> pd.DataFrame:
         trajectory = _run_column(columns)
     if time is not None and time == trajectory:
         raise ReRouteError(f"expected two columns for trajectory and time, found {time!r} for both.")
-    named = [spelling.text_columns] if isinstance(spelling.text_columns, str) else spelling.text_columns
-    labels = {trajectory, *(find_role("text_columns", name, columns) for name in named)}
+    labels = {trajectory, *(find_role("text_columns", name, columns) for name in spelling.text_columns)}
 
-    text = {name: column for name, column in columns.items() if _is_text(column)}
+    text = {name: column for name, column in columns.items() if is_text(column)}
     unread = {name: column for name, column in text.items() if name not in labels}
-    values: dict[str, object] = dict(read_numbers(unread, spelling.decimal, cells.separator))
+    values: dict[str, object] = dict(
+        read_numbers(unread, spelling.decimal, cells.separator, cells.shown_mark)
+    )
     for name, column in columns.items():
         if name == trajectory:
             values[name] = _read_labels(name, column)
@@ -133,10 +140,6 @@ def interpret(cells: Cells, roles: Roles, spelling: Spelling) -> pd.DataFrame:
         if frame[renames.get(name, name)].dtype.kind in "iuf"
     }
     return frame
-
-
-def _is_text(column: pa.Array) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
 def _typed(column: pa.Array) -> np.ndarray:
@@ -168,29 +171,36 @@ def _read_labels(name: str, column: pa.Array) -> pd.Categorical:
     """Labels in natural order, so that the order of the rows does not matter. Numbers stay numbers."""
     _require_filled(name, column.is_null().to_numpy(zero_copy_only=False), "a trajectory's label")
     coded = column.dictionary_encode()
-    labels = coded.dictionary.to_numpy(zero_copy_only=False)
-    if _is_text(column):
-        labels = np.array([unicodedata.normalize("NFC", label.strip()) for label in labels], dtype=object)
-        numbers = pd.to_numeric(labels, errors="coerce")
+    labels = coded.dictionary
+    if is_text(labels):
+        labels = _tidy_text(labels)
+        numbers = cast_numbers(labels)
         # 1.1 and 1.10 are two labels, though one number.
-        if np.isfinite(numbers).all() and len(set(numbers)) == len(set(labels)):
-            labels = numbers
-    ordered = (
-        sorted(set(labels), key=lambda text: (natural_order(text), text)) if labels.dtype == object else None
-    )
-    categories = pd.Index(ordered or _whole(np.unique(labels)))
-    return pd.Categorical.from_codes(categories.get_indexer(labels)[coded.indices.to_numpy()], categories)
+        if numbers is not None and np.isfinite(numbers).all() and len(set(numbers)) == len(labels.unique()):
+            labels = pa.array(numbers)
+    ordered = _sort_naturally(labels.unique()) if is_text(labels) else labels.unique().sort()
+    codes = pc.index_in(labels, ordered).to_numpy()[coded.indices.to_numpy()]
+    categories = ordered.to_pandas() if is_text(labels) else _whole(ordered.to_numpy(zero_copy_only=False))
+    return pd.Categorical.from_codes(codes, pd.Index(categories))
+
+
+def _sort_naturally(labels: pa.Array) -> pa.Array:
+    if len(pc.ascii_rtrim(labels, "0123456789").unique()) > 1:
+        return pa.array(sorted(labels.to_pylist(), key=natural_order), labels.type)
+    # One stem and a counter, as thousands of runs have: the longer number is the larger.
+    labels = labels.sort()
+    return labels.take(pc.sort_indices(pc.binary_length(labels)))
 
 
 def _read_times(name: str, columns: dict[str, pa.Array], numbers: object, spelling: Spelling) -> np.ndarray:
     column = columns[name]
-    if numbers is None and _is_text(column):
-        column = blank_missing(column)
+    if numbers is None and is_text(column):
+        column = pc.ascii_trim_whitespace(column)
         day = find_name("date", columns) if is_clock(column) else None
         if day is not None and day != name:
             days = pc.replace_substring(blank_missing(columns[day].cast(column.type)), " 00:00:00", "")
             column = pc.binary_join_element_wise(days, column, pa.scalar(" ", column.type))
-        _require_filled(name, column.is_null().to_numpy(zero_copy_only=False), "a time")
+        _require_filled(name, pc.equal(column, "").fill_null(True).to_numpy(zero_copy_only=False), "a time")
         return read_dates(name, column, spelling.dayfirst, spelling.calendar)
     times = (
         numbers if isinstance(numbers, np.ndarray) else column.to_numpy(zero_copy_only=False, writable=True)

@@ -50,65 +50,71 @@ def count_steps(
     `labels` names those numbers, and the count from one trajectory to the next is 0.
     """
     spans = np.diff(elapsed(times))
-    counts = np.zeros(len(spans), dtype=np.int64)
-    within = np.arange(len(spans)) if owners is None else np.flatnonzero(owners[1:] == owners[:-1])
-    spans = spans[within]
+    within = np.ones(len(spans), bool) if owners is None else owners[1:] == owners[:-1]
+    counts, spans = within.astype(np.int64), spans[within]
     if not len(spans):
         return counts, 0.0
+    if 0 < spans.max() <= spans.min() * (1 + DRIFT):
+        return counts, float(spans.mean())
 
-    def whose(at: int) -> str:
-        return "" if owners is None or labels is None else f" in trajectory {labels[owners[at]]}"
+    def locate(span: int) -> tuple[int, str]:
+        at = int(np.flatnonzero(within)[span])
+        return at, "" if owners is None or labels is None else f" in trajectory {labels[owners[at]]}"
 
     if (spans <= 0).any():
         first = int(np.argmax(spans <= 0))
-        at = within[first]
-        error_type, problem = (
-            (ReRouteError, "runs backwards") if spans[first] else (RepeatedTimeError, "repeats")
-        )
-        raise error_type(
-            f"time {problem}{whose(at)}: expected increasing times, "
-            f"found {show_time(times[at])} and then {show_time(times[at + 1])}."
-        )
+        at, whose = locate(first)
+        found = f"expected increasing times, found {show_time(times[at])} and then {show_time(times[at + 1])}"
+        if spans[first] == 0:
+            raise RepeatedTimeError(f"time repeats{whose}: {found}.")
+        raise ReRouteError(f"time runs backwards{whose}: {found}.")
 
     step = _usual_step(spans)
     whole = np.clip(np.rint(spans / step), 1, 2.0**53)
-    rounding = _rounding(times) / step
-    error = spans / step - whole
     # Over a long gap the clock's phase is unknown and does not matter: no window crosses it.
-    error[whole > DRIFT_WINDOW] = 0
-    uneven = np.abs(error) > min(JITTER + rounding, 0.45) + 1e-9
-    if not uneven.any() and np.sqrt(np.mean(error**2)) > TYPICAL_JITTER + rounding:
-        uneven = np.abs(error) > TYPICAL_JITTER
-    if not uneven.any() and len(spans) >= DRIFT_WINDOW:
-        total = np.concatenate([[0], np.cumsum(error)])
-        drift = np.abs(total[DRIFT_WINDOW:] - total[:-DRIFT_WINDOW]) > DRIFT * DRIFT_WINDOW + rounding
-        if drift.any():
-            start = int(np.argmax(drift))
-            uneven[start + np.argmax(np.abs(error[start : start + DRIFT_WINDOW]))] = True
-    if uneven.any():
-        first = int(np.argmax(uneven))
-        at = within[first]
+    error = np.where(whole > DRIFT_WINDOW, 0, spans / step - whole)
+    uneven = _first_uneven(error, _rounding(times) / step)
+    if uneven is not None:
+        at, whose = locate(uneven)
         raise ReRouteError(
-            f"time has uneven steps{whose(at)}: expected steps of {show_span(step, times)}, found "
-            f"{show_span(spans[first], times)} {_between(times, at)}. Resample the data to one step length."
+            f"time has uneven steps{whose}: expected steps of {show_span(step, times)}, found "
+            f"{show_span(spans[uneven], times)} {_between(times, at)}. Resample the data to one step length."
         )
     counts[within] = whole
     return counts, step
 
 
+def _first_uneven(error: np.ndarray, rounding: float) -> int | None:
+    """The first span whose `error`, in steps, is more than jitter by the rules at the top of this file."""
+    size = np.abs(error)
+    if size.max() > (limit := min(JITTER + rounding, 0.45) + 1e-9):
+        return int(np.argmax(size > limit))
+    if np.sqrt(np.mean(error**2)) > TYPICAL_JITTER + rounding:
+        return int(np.argmax(size > TYPICAL_JITTER))
+    total = np.concatenate([[0], np.cumsum(error)])
+    drifts = np.abs(total[DRIFT_WINDOW:] - total[:-DRIFT_WINDOW]) > DRIFT * DRIFT_WINDOW + rounding
+    if not drifts.any():
+        return None
+    start = int(drifts.argmax())
+    return start + int(size[start : start + DRIFT_WINDOW].argmax())
+
+
 def elapsed(times: np.ndarray) -> np.ndarray:
     """Each time minus the first, as floats: in seconds for dates and durations."""
-    missing = pd.isna(times) | (np.isinf(times) if times.dtype.kind == "f" else False)
+    missing = ~np.isfinite(times) if times.dtype.kind == "f" else pd.isna(times)
     if missing.any():
         raise ReRouteError(f"time: expected a value at every step, found none at index {missing.argmax()}.")
-    if times.dtype.kind in "iu":
-        return (times.astype(np.int64) - times[:1].astype(np.int64)).astype(float)
     if times.dtype.kind == "f":
-        return times.astype(float) - times[:1].astype(float)
-    if times.dtype.kind in "mM":
-        if np.datetime_data(times.dtype)[0] in "YM":
-            times = times.astype(f"{times.dtype.kind}8[s]")
-        return (times - times[:1]) / np.timedelta64(1, "s")
+        return np.subtract(times, times[:1], dtype=float)
+    if times.dtype.kind in "mM" and np.datetime_data(times.dtype)[0] in "YM":
+        times = times.astype(f"{times.dtype.kind}8[s]")
+    if times.dtype.kind in "iumM":
+        ticks, per_second = times.astype(np.int64, copy=False), 1.0
+        if times.dtype.kind in "mM":
+            per_second = np.timedelta64(1, "s") / np.array(1, times.dtype.str.replace("M8", "m8"))
+        # Integers subtract exactly, but overflow across 292 years of nanoseconds.
+        overflows = len(ticks) and int(ticks.max()) - int(ticks.min()) >= 2**63
+        return np.subtract(ticks, ticks[:1], dtype=float if overflows else np.int64) / per_second
     try:
         return np.array([(time - times[0]).total_seconds() for time in times])
     except (TypeError, AttributeError):

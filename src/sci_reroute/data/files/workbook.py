@@ -4,15 +4,16 @@ import datetime
 import re
 import warnings
 import zipfile
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sci_reroute.data.files.layout import HEAD_ROWS, Cells, find_layout, is_value, name_columns, text_columns
+from sci_reroute.data.files.layout import Cells, find_layout, first_rows, is_value, name_columns, text_columns
 from sci_reroute.data.files.names import find_role, list_names
 from sci_reroute.errors import ReRouteError
 
-MAX_UNPACKED_BYTES = 2**30
+MAX_UNPACKED_BYTES, MAX_CELLS = 2**30, 20_000_000
 
 
 def read_workbook(path: Path, sheet: str | None) -> Cells:
@@ -29,17 +30,20 @@ def read_workbook(path: Path, sheet: str | None) -> Cells:
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles and charts, which are not read.
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         chosen = book[find_role("sheet", sheet, book.sheetnames)] if sheet else _only_table(book)
-        rows = _rows(chosen, None)
-    layout = find_layout(rows[:HEAD_ROWS])
-    # Cells to the right of the header are someone's side notes.
-    return name_columns(text_columns(rows[layout.first_row :], len(layout.header)), layout)
+        layout = find_layout(first_rows(_rows(chosen)))
+        width = len(layout.header)  # Cells to the right of the header are someone's side notes.
+        below = filter(any, islice(_rows(chosen, width), layout.first_row, None))
+        rows = list(islice(below, MAX_CELLS // width + 1))
+    if len(rows) * width > MAX_CELLS:
+        raise ReRouteError(f"expected a sheet of at most {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
+    return name_columns(text_columns(rows, width), layout)
 
 
 def _only_table(book: Any) -> Any:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     if len(sheets) == 1:
         return sheets[0]
-    tables = [sheet for sheet in sheets if _holds_table(_rows(sheet, HEAD_ROWS))]
+    tables = [sheet for sheet in sheets if _holds_table(first_rows(_rows(sheet)))]
     if len(tables) != 1:
         raise ReRouteError(
             f"expected one sheet with a table, found {len(tables)}. "
@@ -56,9 +60,9 @@ def _holds_table(rows: list[list[str]]) -> bool:
     return sum(any(map(is_value, row)) for row in rows[first_row:]) > 1
 
 
-def _rows(sheet: Any, limit: int | None) -> list[list[str]]:
+def _rows(sheet: Any, width: int | None = None) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # The size that a sheet declares is often wrong.
-    return [[_as_text(value) for value in row] for row in islice(sheet.iter_rows(values_only=True), limit)]
+    return ([_as_text(value) for value in row] for row in sheet.iter_rows(max_col=width, values_only=True))
 
 
 def _as_text(value: Any) -> str:
