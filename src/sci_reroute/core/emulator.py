@@ -122,6 +122,10 @@ class Emulator(nn.Module):
             return predicted
         return {**predicted, **self.constraint(predicted, before, prescribed, carry)}
 
+    def conform(self, data: Any) -> Any:
+        """The data on this emulator's own grid and in its units, for one that knows them."""
+        return data
+
     def check_range(self, driver: str, low: float, high: float) -> None:
         """Refuse values of a driver at which the step is not defined. Called before any step is taken."""
 

@@ -117,7 +117,7 @@ class ReRouted(Emulator):
 
     def check(self, fields: Fields) -> None:
         """Refuse a reference or a pathway that does not fit these inputs."""
-        grid = torch.broadcast_shapes(*(fields[name].shape[1:] for name in self.inputs))
+        grid = torch.broadcast_tensors(*(fields[name] for name in self.inputs))[0].shape[1:]
         for name in self.rerouted:
             value = self.pinned[name]
             if value.isnan().any():
@@ -137,8 +137,10 @@ class ReRouted(Emulator):
     def check_range(self, driver: str, low: float, high: float) -> None:
         if isinstance(self.pathway, BuiltIn):
             self.pathway.check_range(driver, low, high)
-        if driver not in self.rerouted:
-            self.backbone.check_range(driver, low, high)
+        self.backbone.check_range(driver, low, high)
+
+    def conform(self, data: Any) -> Any:
+        return self.backbone.conform(data)
 
     def extra_repr(self) -> str:
         return f"reference={self.reference}, entry={self.entry!r}"

@@ -23,7 +23,7 @@ def trajectories_for(model: Emulator, data: xr.Dataset, layout: dict[str, Any] |
         )
     layout = layout or model.record.get("layout")
     needed = (*model.state, *model.drivers, *model.prescribed)
-    trajectories = Trajectories(data, needed, model.outputs, layout["space"] if layout else ())
+    trajectories = Trajectories(model.conform(data), needed, model.outputs, layout["space"] if layout else ())
     if model.state or model.history > 1:
         trajectories.require_even_steps()
     if trajectories.length < model.history:

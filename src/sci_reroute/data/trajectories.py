@@ -11,6 +11,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from sci_reroute.data.files.names import respell
 from sci_reroute.data.files.time_axis import require_even_steps
 from sci_reroute.errors import ReRouteError
 
@@ -42,6 +43,7 @@ class Trajectories:
                 f"Expected the data to be an xarray.Dataset, found {type(data).__name__}. "
                 "open_trajectories reads one from a file."
             )
+        data = respell(data, (*required, *optional))
         found = {name: _find(data, name) for name in (*required, *optional)}
         for name in required:
             if found[name] is None:

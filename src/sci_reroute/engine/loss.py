@@ -23,32 +23,29 @@ class RolloutLoss:
 
     def __init__(self, stepper: Stepper, windows: Windows) -> None:
         self.stepper = stepper
-        self.shares = {
-            name: windows.surveys[name].known_share * len(windows.targets) for name in windows.targets
-        }
         self.scales = {name: windows.scale(name) for name in windows.targets}
+        self.known = {name: windows.surveys[name].known_share for name in windows.targets}
 
-    def total(self, windows: Windows, chosen: Tensor, seeds: np.ndarray | None) -> Tensor:
-        """The sum of the chosen windows' losses. `seeds` has one for each, if there is noise."""
+    def share(self, windows: Windows, chosen: Tensor, seeds: np.ndarray | None, among: int) -> Tensor:
+        """What the chosen windows add to the mean loss of `among`. `seeds` has one each, if there is noise."""
         members = 2 if self.stepper.stochastic else 1
         batch = windows.batch(chosen if members == 1 else chosen.repeat(members), self.stepper.device)
         if seeds is not None:
             seeds = mix(seeds, np.arange(members)[:, None]).ravel()
         position = Position(batch.initial, {})
+        weight = len(chosen) / (among * windows.horizon * len(self.scales))
         terms = []
         for step in range(windows.horizon):
+            step_seeds = None if seeds is None else mix(seeds, step)
             outputs, position = self.stepper(
-                position,
-                _at(batch.drivers, step),
-                _at(batch.prescribed, step),
-                None if seeds is None else mix(seeds, step),
+                position, _at(batch.drivers, step), _at(batch.prescribed, step), step_seeds
             )
-            for name, targets in batch.targets.items():
-                error = (outputs[name] - targets[step]) / self.scales[name]
+            for name, target in _at(batch.targets, step).items():
+                error = (outputs[name] - target) / self.scales[name]
                 if windows.surveys[name].known_share < 1:
-                    error = torch.where(targets[step].isnan(), 0, error)
-                score = error.square() if members == 1 else _fair_crps(*error.chunk(2))
-                terms.append(score.mean() * (len(chosen) / (self.shares[name] * windows.horizon)))
+                    error = torch.where(target.isnan(), 0, error)
+                score = error * error if members == 1 else _fair_crps(*error.chunk(2))
+                terms.append(score.mean() * (weight / self.known[name]))
         return sum(terms[1:], terms[0])
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from sci_reroute.core import formula  # noqa: F401 (so that its kind of pathway loads)
 from sci_reroute.core.channels import Channels
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.pathways import BuiltIn, Pathway

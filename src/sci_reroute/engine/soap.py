@@ -1,73 +1,106 @@
 """SOAP (Vyas et al. 2024, arXiv 2409.11321): Adam in the eigenbasis of the gradients' covariance."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from sci_reroute.engine.tensor_files import as_real
 
+DECAY = 0.95  # of every running mean
+EPSILON = 1e-12
 LONGEST_ROTATED_AXIS = 512
-UPDATES_BETWEEN_BASES = 20
+UPDATES_BETWEEN_BASES = 10
 
 
-class Soap(torch.optim.Optimizer):
-    """Each axis of a weight keeps the running covariance of the gradient along it, and Adam runs in
-    that matrix's eigenvectors. An emulator's loss is nearly noise-free and badly conditioned, which
-    is where this gains most over Adam."""
+class Soap:
+    """Each axis of a weight keeps the running covariance of the gradient along it, and Adam runs in that
+    matrix's eigenvectors. An emulator's loss is nearly free of noise and badly conditioned, which is
+    where this gains most. Without `rotate` it is plain Adam. A complex weight is a pair of reals.
+    """
 
-    def __init__(self, parameters: Iterable[Any], lr: float, decay: float = 0.95) -> None:
-        super().__init__(parameters, {"lr": lr, "decay": decay})
+    def __init__(self, parameters: Sequence[Tensor], rotate: bool) -> None:
+        self.parameters = parameters
+        self.weights = [as_real(parameter.detach()).squeeze() for parameter in parameters]
+        self.bases = [Eigenbasis(weight, rotate) for weight in self.weights]
+        # Adam's two moments, in the rotated coordinates.
+        self.means = [weight.new_zeros(weight.shape) for weight in self.weights]
+        self.squares = [weight.new_zeros(weight.shape) for weight in self.weights]
 
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    direction = _direction(as_real(parameter.grad), self.state[parameter], group["decay"])
-                    weight = as_real(parameter)
-                    weight.sub_(direction.view_as(weight), alpha=group["lr"])
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors: copying into them restores a checkpoint."""
+        tensors = [*self.means, *self.squares]
+        for basis in self.bases:
+            tensors += [*basis.covariances.values(), *basis.vectors.values()]
+        return {str(index): tensor for index, tensor in enumerate(tensors)}
 
+    def step(self, lr: float, count: int) -> None:
+        """Take step number `count`, from 1, with the gradients that the parameters hold."""
+        gradients = [
+            torch.zeros_like(weight) if parameter.grad is None else as_real(parameter.grad).squeeze()
+            for parameter, weight in zip(self.parameters, self.weights, strict=True)
+        ]
+        rotated = [basis.into(gradient) for basis, gradient in zip(self.bases, gradients, strict=True)]
+        torch._foreach_lerp_(self.means, rotated, 1 - DECAY)
+        torch._foreach_lerp_(self.squares, torch._foreach_mul(rotated, rotated), 1 - DECAY)
+        sizes = torch._foreach_sqrt(self.squares)
+        torch._foreach_add_(sizes, EPSILON)
+        steps = [
+            basis.out_of(step)
+            for basis, step in zip(self.bases, torch._foreach_div(self.means, sizes), strict=True)
+        ]
+        torch._foreach_sub_(
+            self.weights, steps, alpha=lr / (1 - DECAY**count) ** 0.5
+        )  # Both bias corrections.
 
-def _direction(gradient: Tensor, state: dict[str, Any], decay: float) -> Tensor:
-    gradient = gradient.squeeze().contiguous()
-    rotated_axes = [axis for axis, size in enumerate(gradient.shape) if 2 < size <= LONGEST_ROTATED_AXIS]
-    if not state:
-        state.update(step=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
-        for axis in rotated_axes:
-            state[f"covariance{axis}"] = gradient.new_zeros(gradient.shape[axis], gradient.shape[axis])
-            state[f"basis{axis}"] = torch.eye(gradient.shape[axis]).to(gradient)
-    state["step"] = int(state["step"]) + 1
-    bases = [state.get(f"basis{axis}") for axis in range(gradient.dim())]
-
-    state["mean"].lerp_(gradient, 1 - decay)
-    state["square"].lerp_(_rotate(gradient, bases).square(), 1 - decay)
-    scaled = _rotate(state["mean"], bases) / state["square"].sqrt().add_(1e-12)
-    direction = _rotate(scaled, [None if basis is None else basis.T for basis in bases])
-    direction = direction / (1 - decay ** state["step"]) ** 0.5  # Adam's two bias corrections
-
-    for axis in rotated_axes:
-        flat = gradient.movedim(axis, 0).reshape(gradient.shape[axis], -1)
-        state[f"covariance{axis}"].addmm_(flat, flat.T, beta=decay, alpha=1 - decay)
-        if state["step"] % UPDATES_BETWEEN_BASES == 0:
-            _follow_eigenvectors(state, axis)
-    return direction
-
-
-def _rotate(tensor: Tensor, bases: list[Tensor | None]) -> Tensor:
-    """Multiply each axis by its basis. Every product moves the first axis last, so none needs a copy."""
-    shape = tensor.shape
-    for size, basis in zip(shape, bases, strict=True):
-        flat = tensor.reshape(size, -1).T
-        tensor = flat if basis is None else flat @ basis
-    return tensor.reshape(shape)
+        for basis, gradient, mean, square in zip(
+            self.bases, gradients, self.means, self.squares, strict=True
+        ):
+            basis.observe(gradient)
+            if basis.vectors and count % UPDATES_BETWEEN_BASES == 0:
+                basis.turn(mean, square)
 
 
-def _follow_eigenvectors(state: dict[str, Any], axis: int) -> None:
-    """One step of power iteration, which keeps each vector beside its own second moment."""
-    basis, covariance = state[f"basis{axis}"], state[f"covariance{axis}"]
-    stretched = covariance @ basis
-    order = (basis * stretched).sum(0).argsort(descending=True, stable=True)
-    state["square"] = state["square"].index_select(axis, order)
-    state[f"basis{axis}"] = torch.linalg.qr(stretched[:, order].double())[0].to(basis).contiguous()
+class Eigenbasis:
+    """For each axis of one weight: the gradient's covariance, and its eigenvectors as columns."""
+
+    def __init__(self, weight: Tensor, rotate: bool) -> None:
+        self.shape = weight.shape
+        sizes = {
+            axis: size for axis, size in enumerate(self.shape) if rotate and 2 < size <= LONGEST_ROTATED_AXIS
+        }
+        self.covariances = {axis: weight.new_zeros(size, size) for axis, size in sizes.items()}
+        self.vectors = {axis: torch.eye(size).to(weight) for axis, size in sizes.items()}
+        self._inverses = {axis: vectors.T for axis, vectors in self.vectors.items()}  # Views, so they follow.
+
+    def into(self, tensor: Tensor) -> Tensor:
+        return self._multiply(tensor, self.vectors)
+
+    def out_of(self, tensor: Tensor) -> Tensor:
+        return self._multiply(tensor, self._inverses)
+
+    def observe(self, gradient: Tensor) -> None:
+        for axis, covariance in self.covariances.items():
+            flat = gradient.movedim(axis, 0).reshape(len(covariance), -1)
+            covariance.addmm_(flat, flat.T, beta=DECAY, alpha=1 - DECAY)
+
+    def turn(self, mean: Tensor, square: Tensor) -> None:
+        """One step of power iteration. The mean turns along, and each second moment stays with its vector."""
+        unrotated = self.out_of(mean)
+        for axis, vectors in self.vectors.items():
+            stretched = self.covariances[axis] @ vectors
+            order = (vectors * stretched).sum(0).argsort(descending=True, stable=True)
+            square.copy_(square.index_select(axis, order))
+            vectors.copy_(torch.linalg.qr(stretched[:, order].double())[0])
+        mean.copy_(self.into(unrotated))
+
+    def _multiply(self, tensor: Tensor, matrices: dict[int, Tensor]) -> Tensor:
+        """Multiply each axis by its matrix. Every product moves the first axis last, which needs no copy."""
+        if not matrices:
+            return tensor
+        if len(self.shape) == 1:
+            return tensor @ matrices[0]
+        for axis, size in enumerate(self.shape):
+            flat = tensor.reshape(size, -1).T
+            tensor = flat @ matrices[axis] if axis in matrices else flat
+        return tensor.reshape(self.shape)

@@ -24,7 +24,9 @@ from sci_reroute.errors import ReRouteError, require_count
 VALIDATIONS = 20
 WARM_UP_SHARE = 0.05
 MOST_SKIPPED_IN_A_ROW = 20
+WINDOWS_DRAWN_TOGETHER = 2**14
 DEFAULT_LR = {"soap": 3e-3, "adam": 1e-3}
+PROGRESS = ("done", "history", "best_update", "best_loss", "recent_losses")
 
 log = logging.getLogger("sci_reroute")
 
@@ -66,12 +68,14 @@ class Trainer:
         self.validation = validation.sample(max(64, stepper.tile, recipe.updates * recipe.batch_size // 64))
         self.loss = RolloutLoss(stepper, training)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimizer = _optimizer(self.parameters, recipe)
+        self.optimizer = Soap(self.parameters, rotate=recipe.optimizer == "soap")
+        self._tiles = self._share(recipe.batch_size)
+        self._drawn = -1, torch.empty(0)
         self.done = 0
         self.history: list[dict[str, float]] = []
         self.best_update, self.best_loss = 0, math.inf
         self.best_weights = copy_for_disk(weights_of(self.model))
-        self._recent: list[float] = []  # Training losses since the last validation; NaN where skipped.
+        self.recent_losses: list[float] = []  # Training losses since the last validation; NaN where skipped.
 
     def run(self, after_update: Callable[[bool], None], progress: bool) -> None:
         """`after_update` is told whether the update was followed by a validation."""
@@ -95,91 +99,86 @@ class Trainer:
     def validation_loss(self) -> float:
         total = torch.zeros(1, dtype=torch.float64, device=self.stepper.device)
         with torch.no_grad():
-            for chosen in self.ranks.share(torch.arange(len(self.validation))).split(self.stepper.tile):
-                if len(chosen):
-                    total += self.loss.total(self.validation, chosen, self._seeds(0, chosen))
+            for chosen in self._share(len(self.validation)):
+                total += self.loss.share(
+                    self.validation, chosen, self._seeds(0, chosen), len(self.validation)
+                )
         self.ranks.add_up([total])
-        return total.item() / len(self.validation)
+        return total.item()
+
+    def _share(self, count: int) -> list[Tensor]:
+        """This rank's part of `range(count)`, in tiles."""
+        return [tile for tile in self.ranks.share(torch.arange(count)).split(self.stepper.tile) if len(tile)]
 
     def _validate(self) -> None:
         loss = self.validation_loss()
-        kept = [value for value in self._recent if math.isfinite(value)]
+        kept = [value for value in self.recent_losses if math.isfinite(value)]
         training_loss = sum(kept) / len(kept) if kept else math.nan
         self.history.append({"update": self.done, "training_loss": training_loss, "validation_loss": loss})
-        self._recent = [] if kept else self._recent
+        self.recent_losses = [] if kept else self.recent_losses
         log.info("update %d of %d: validation loss %.4g", self.done, self.recipe.updates, loss)
         if loss < self.best_loss:
             self.best_update, self.best_loss = self.done, loss
             self.best_weights = copy_for_disk(weights_of(self.model))
 
     def _update(self) -> None:
-        size = self.recipe.batch_size
-        draws = mix(self.recipe.seed, self.done, np.arange(size)) % np.uint64(len(self.training))
-        chosen = torch.from_numpy(draws.astype(np.int64))
         for parameter in self.parameters:
             parameter.grad = None
-        loss = torch.zeros((), device=self.stepper.device)
-        # Gradients add up over tiles, so memory does not grow with the batch.
-        for slots in self.ranks.share(torch.arange(size)).split(self.stepper.tile):
-            if len(slots):
-                part = self.loss.total(self.training, chosen[slots], self._seeds(1 + self.done, slots)) / size
-                if not part.requires_grad:
-                    raise ReRouteError(
-                        f"Expected the outputs {self.training.targets} to depend on trainable weights, found no gradient."
-                    )
-                part.backward()
-                loss += part.detach()
-        if self.ranks.count > 1:
-            for parameter in self.parameters:
-                parameter.grad = (
-                    torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.resolve_conj()
+        chosen, loss = self._draw(), torch.zeros((), device=self.stepper.device)
+        for slots in self._tiles:  # Gradients add up over tiles, so memory does not grow with the batch.
+            part = self.loss.share(
+                self.training, chosen[slots], self._seeds(1 + self.done, slots), len(chosen)
+            )
+            if not part.requires_grad:
+                raise ReRouteError(
+                    f"Expected the outputs {self.training.targets} to depend on trainable weights, found no gradient."
                 )
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+            part.backward()
+            loss += part.detach()
+        if self.ranks.count > 1:
+            for weight in self.parameters:
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.resolve_conj()
+        gradients = [as_real(parameter.grad) for parameter in self.parameters if parameter.grad is not None]
         self.ranks.add_up([loss, *gradients])
 
-        if torch.nn.utils.get_total_norm([loss, *map(as_real, gradients)], foreach=True).isfinite():
-            self.optimizer.param_groups[0]["lr"] = self.recipe.lr_at(self.done)
-            self.optimizer.step()
-            self._recent.append(loss.item())
+        sizes = torch.stack([loss, *torch._foreach_norm(gradients)]).tolist()
+        if all(map(math.isfinite, sizes)):
+            self.optimizer.step(self.recipe.lr_at(self.done), self.done + 1)
+            self.recent_losses.append(sizes[0])
             return
-        self._recent.append(math.nan)
+        self.recent_losses.append(math.nan)
         limit = min(MOST_SKIPPED_IN_A_ROW, self.recipe.updates)
-        if len(self._recent) >= limit and all(map(math.isnan, self._recent[-limit:])):
+        if len(self.recent_losses) >= limit and all(map(math.isnan, self.recent_losses[-limit:])):
             raise ReRouteError(
                 f"Expected a finite loss and gradient, found NaN or inf in {limit} updates in a row, up to update "
                 f"{self.done + 1}. The model keeps its best weights. Try a lower lr or a shorter horizon."
             )
 
+    def _draw(self) -> Tensor:
+        """This update's windows. They are drawn for many updates at once, which is quicker."""
+        size = self.recipe.batch_size
+        together = max(1, WINDOWS_DRAWN_TOGETHER // size)
+        first = self.done - self.done % together
+        if self._drawn[0] != first:
+            draws = mix(self.recipe.seed, np.arange(first, first + together)[:, None], np.arange(size))
+            self._drawn = first, torch.from_numpy((draws % np.uint64(len(self.training))).astype(np.int64))
+        return self._drawn[1][self.done - first]
+
     def _seeds(self, draw: int, slots: Tensor) -> np.ndarray | None:
         return mix(self.recipe.seed, draw, slots.numpy(), 1) if self.stepper.stochastic else None
 
     def snapshot(self) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
-        moments = {
-            f"{index}/{key}": torch.as_tensor(value)
-            for index, parameter in enumerate(self.parameters)
-            for key, value in self.optimizer.state.get(parameter, {}).items()
+        tensors = {
+            "weights": weights_of(self.model),
+            "best": self.best_weights,
+            "optimizer": self.optimizer.state(),
         }
-        complex_moments = [key for key, value in moments.items() if value.is_complex()]
-        facts = {
-            key: getattr(self, key) for key in ("done", "history", "best_update", "best_loss", "_recent")
-        }
-        tensors = {"weights": weights_of(self.model), "best": self.best_weights, "optimizer": moments}
-        return tensors, {"progress": facts, "complex": complex_moments}
+        return tensors, {"progress": {key: getattr(self, key) for key in PROGRESS}}
 
     def restore(self, tensors: dict[str, dict[str, Tensor]], facts: dict[str, Any]) -> None:
         assign_weights(self.model, tensors["weights"])
         self.best_weights = tensors["best"]
-        for key in ("done", "history", "best_update", "best_loss", "_recent"):
+        for key, tensor in self.optimizer.state().items():
+            tensor.copy_(tensors["optimizer"][key])
+        for key in PROGRESS:
             setattr(self, key, facts["progress"][key])
-        for name, value in tensors["optimizer"].items():
-            index, key = name.split("/")
-            value = torch.view_as_complex(value) if name in facts["complex"] else value
-            self.optimizer.state[self.parameters[int(index)]][key] = value.to(self.stepper.device)
-
-
-def _optimizer(parameters: list[torch.nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
-    group = [{"params": parameters}]  # As a group, it may be empty.
-    if recipe.optimizer == "soap":
-        return Soap(group, recipe.lr)
-    real = not any(parameter.is_complex() for parameter in parameters)
-    return torch.optim.Adam(group, recipe.lr, betas=(0.9, 0.99), eps=1e-12, fused=real)
