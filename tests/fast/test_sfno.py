@@ -77,6 +77,7 @@ def assert_same(net, fast, x):
         (ace2(data_grid="equiangular", activation_function="silu"), (9, 15)),
         (ace2(hard_thresholding_fraction=0.6, big_skip=False, encoder_layers=2), (12, 16)),
         (ace2(residual_filter_factor=2, checkpointing=3), (12, 8)),
+        (ace2(normalization_layer="none"), (8, 16)),
         (ace2s(), (8, 16)),
         (ace2s(affine_norms=False, filter_residual=True, normalize_big_skip=True), (9, 18)),
         (ace2s(context_pos_embed_dim=2, pos_embed=False, noise_type="gaussian"), (8, 16)),
@@ -96,7 +97,7 @@ def test_outputs_and_gradients_agree(builder, grid):
     "builder",
     [
         ace2(operator_type="diagonal"),
-        ace2(normalization_layer="none"),
+        ace2(normalization_layer="layer_norm"),
         ace2(use_mlp=False),
         ace2(scale_factor=2),
         ace2s(lora_rank=2),

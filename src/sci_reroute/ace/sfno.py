@@ -76,6 +76,8 @@ class FastBlock(_FastBlock, ace2.FourierNeuralOperatorBlock):
 
     @staticmethod
     def _normalise(norm: Any, x: Tensor) -> Tensor:
+        if isinstance(norm, nn.Identity):
+            return x
         # One group for each channel is the instance norm, with a faster kernel.
         return F.group_norm(x, x.shape[1], norm.weight.to(x.dtype), norm.bias.to(x.dtype), norm.eps)
 
@@ -156,7 +158,7 @@ def _is_mlp(layers: Any) -> bool:
 def _is_known(block: Any) -> bool:
     conv, mlp = block.filter.filter, getattr(block, "mlp", None)
     if is_plain(conv, ace2_filters.SpectralConvS2):
-        norms = all(is_plain(norm, nn.InstanceNorm2d) for norm in (block.norm0, block.norm1))
+        norms = all(is_plain(norm, nn.InstanceNorm2d, nn.Identity) for norm in (block.norm0, block.norm1))
         usual = norms and conv.operator_type == "dhconv" and not conv.separable
     elif is_plain(conv, ace2s_filters.SpectralConvS2):
         extras = conv.lora_rank or conv.pre_proj or conv._preserve_global_mean

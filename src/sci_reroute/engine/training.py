@@ -22,6 +22,7 @@ from sci_reroute.engine.tensor_files import as_real, assign_weights, copy_for_di
 from sci_reroute.errors import ReRouteError, require_count
 
 VALIDATIONS = 20
+TRAINED_PER_VALIDATED = 10  # In windows. Validation then takes about 3% of the time.
 WARM_UP_SHARE = 0.05
 MOST_SKIPPED_IN_A_ROW = 20
 WINDOWS_DRAWN_TOGETHER = 2**14
@@ -64,8 +65,8 @@ class Trainer:
     ) -> None:
         self.stepper, self.model, self.recipe, self.ranks = stepper, stepper.model, recipe, ranks
         self.training = training
-        # Validation takes about a tenth of the time that training does.
-        self.validation = validation.sample(max(64, stepper.tile, recipe.updates * recipe.batch_size // 64))
+        affordable = recipe.updates * recipe.batch_size // (VALIDATIONS * TRAINED_PER_VALIDATED)
+        self.validation = validation.sample(max(64, stepper.tile, affordable))
         self.loss = RolloutLoss(stepper, training)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = Soap(self.parameters, rotate=recipe.optimizer == "soap")
@@ -81,6 +82,8 @@ class Trainer:
         """`after_update` is told whether the update was followed by a validation."""
         updates = self.recipe.updates
         between = max(1, math.ceil(updates / VALIDATIONS))
+        if len(self.validation) > self.stepper.tile:
+            between = max(between, TRAINED_PER_VALIDATED * len(self.validation) // self.recipe.batch_size)
         try:
             with progress_bar("Training", updates, progress and self.ranks.leading) as report:
                 if not self.history:
