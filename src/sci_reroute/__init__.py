@@ -11,8 +11,10 @@ from sci_reroute.errors import ReRouteError as ReRouteError
 if TYPE_CHECKING:
     from sci_reroute.api.answer import Answer as Answer
     from sci_reroute.api.answer import open_answer as open_answer
+    from sci_reroute.api.assess import assess as assess
     from sci_reroute.api.building import new_emulator as new_emulator
     from sci_reroute.api.finetune import finetune as finetune
+    from sci_reroute.api.sensitivity import sensitivity as sensitivity
     from sci_reroute.api.what_if import evaluate as evaluate
     from sci_reroute.api.what_if import what_if as what_if
     from sci_reroute.core.emulator import Emulator as Emulator
@@ -25,9 +27,11 @@ if TYPE_CHECKING:
     from sci_reroute.engine.saving import load as load
     from sci_reroute.engine.saving import save as save
     from sci_reroute.fast import accelerate as accelerate
+    from sci_reroute.trust.assessment import Assessment as Assessment
 
 _HOMES = {
     "Answer": "api.answer",
+    "Assessment": "trust.assessment",
     "BlowUp": "engine.rollout",
     "Emulator": "core.emulator",
     "Linear": "core.pathways",
@@ -35,6 +39,7 @@ _HOMES = {
     "ReRouted": "core.rerouted",
     "Table": "core.pathways",
     "accelerate": "fast",
+    "assess": "api.assess",
     "evaluate": "api.what_if",
     "finetune": "api.finetune",
     "load": "engine.saving",
@@ -42,6 +47,7 @@ _HOMES = {
     "open_answer": "api.answer",
     "open_trajectories": "data.files",
     "save": "engine.saving",
+    "sensitivity": "api.sensitivity",
     "what_if": "api.what_if",
 }
 

@@ -1,13 +1,20 @@
 """What `what_if` returns."""
 
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
+from sci_reroute.data.intervention import MEMBER
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.stores import open_results
+from sci_reroute.engine.tensor_files import write_atomically
+from sci_reroute.errors import ReRouteError
+from sci_reroute.trust.assessment import Assessment
+from sci_reroute.trust.sensitivity import Sensitivity
 
 
 class Answer:
@@ -18,7 +25,8 @@ class Answer:
         counterfactual: the rollout under the intervention, on the same noise.
     """
 
-    def __init__(self, arms: dict[str, xr.Dataset]) -> None:
+    def __init__(self, arms: dict[str, xr.Dataset], assessor: Callable[[], Assessment] = Assessment) -> None:
+        self._assessor = assessor
         factual = arms[FACTUAL]
         self.counterfactual = arms.get(COUNTERFACTUAL, factual)
         first = next(iter(self.counterfactual.data_vars.values()))
@@ -35,6 +43,65 @@ class Answer:
             effect[name].attrs["long_name"] = f"effect on {values.attrs.get('long_name', name)}"
         return effect
 
+    @cached_property
+    def assessment(self) -> Assessment:
+        """How far to trust this answer. Print it."""
+        assessment, self._assessor = self._assessor(), Assessment  # The model and data can then be freed.
+        return assessment
+
+    @cached_property
+    def spread(self) -> xr.Dataset:
+        """The standard deviation of the effect over the members of an ensemble."""
+        if self.effect.sizes.get(MEMBER, 1) < 2:
+            raise ReRouteError("Expected an ensemble, found one member. Ask what_if for members=2 or more.")
+        return self.effect.std(MEMBER, ddof=1, keep_attrs=True)
+
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        baseline: "Answer | None" = None,
+        truth: xr.Dataset | None = None,
+        sensitivity: Sensitivity | None = None,
+        title: str | None = None,
+        variables: Sequence[str] | None = None,
+        figures: Mapping[str, Any] | None = None,
+        provenance: Mapping[str, Any] | None = None,
+    ) -> Path:
+        """Write one self-contained HTML page: the verdict, the effect, the evidence and what produced it.
+
+        Args:
+            baseline: another model's answer to the same query, to draw beside this one.
+            truth: the true counterfactual, where a simulator can give it.
+            variables: those to draw. By default, the first six.
+            figures: more figures by caption, each a matplotlib Figure or the path of a PNG file.
+            provenance: more facts by label.
+        """
+        from sci_reroute.report.page import render_page  # matplotlib takes a second to import.
+
+        path = Path(path)
+        if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+            raise ReRouteError(
+                f"Expected the report's path to be a file that ends in .html, found {str(path)!r}."
+            )
+        if baseline is not None and not isinstance(baseline, Answer):
+            raise ReRouteError(
+                f"Expected baseline to be an answer from what_if, found {type(baseline).__name__}."
+            )
+        page = render_page(self, baseline, truth, sensitivity, title, variables, figures, provenance)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, page.encode())
+        return path
+
+    def _repr_html_(self) -> str:
+        from sci_reroute.report.page import render_inline
+
+        return render_inline(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy for another process holds the finished assessment, and so needs none of the user's code."""
+        return {"assessment": self.assessment, **self.__dict__}
+
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.counterfactual.sizes.items())
         return f"Answer({list(self.counterfactual.data_vars)} over {sizes})"
@@ -42,5 +109,7 @@ class Answer:
 
 def open_answer(path: str | PathLike[str]) -> Answer:
     """Open what `what_if(..., out=path)` wrote, lazily. A run that stopped early opens as far as it got."""
-    arms, _ = open_results(Path(path))
-    return Answer(arms)
+    arms, status = open_results(Path(path))
+    if "assessment" not in status:
+        return Answer(arms)
+    return Answer(arms, partial(Assessment.from_dict, status["assessment"]))

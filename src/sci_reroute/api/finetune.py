@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from sci_reroute.api.assess import keep_record
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.layout import describe_layout, trajectories_for
@@ -22,6 +23,8 @@ from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.engine.training import DEFAULT_LR, Recipe, Trainer
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Precision
+from sci_reroute.trust import record
+from sci_reroute.trust.sampling import draw_sample, sample_size
 
 
 def finetune(
@@ -34,6 +37,7 @@ def finetune(
     batch_size: int | None = None,
     optimizer: str = "soap",
     seed: int = 0,
+    calibrate: bool = True,
     validation: float | xr.Dataset = 0.15,
     skip_missing: bool = False,
     out: str | PathLike[str] | None = None,
@@ -49,6 +53,8 @@ def finetune(
         updates: optimiser steps. The learning rate warms up to `lr`, and decays to zero over them.
         batch_size: windows in each update: by default 16 for fields, and 128 with no space axes.
         optimizer: "soap", or "adam", whose updates are cheaper but achieve less.
+        calibrate: first fit a gain on a rerouted model's pathway, and apply it if held-out data support it.
+            False leaves the gains alone, as in the paper. `assess` reports the fit either way.
         validation: the share of trajectories to hold out (of the time, if there is only one), or a Dataset.
         skip_missing: train around missing drivers instead of refusing them. Missing targets are always masked.
         out: a folder for checkpoints and the final model. The same call resumes from it.
@@ -58,6 +64,8 @@ def finetune(
         The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept.
     """
     trajectories = trajectories_for(model, data)
+    if not isinstance(calibrate, bool):
+        raise ReRouteError(f"Expected calibrate to be True or False, found {calibrate!r}.")
     parameters = list(model.parameters())
     if parameters and updates and not any(parameter.requires_grad for parameter in parameters):
         raise ReRouteError("Expected weights to train, found requires_grad=False on all of them.")
@@ -79,11 +87,16 @@ def finetune(
             choose_reference(model, training, device)
         stepper = _checked_stepper(training, device, precision)
         trainer = Trainer(stepper, training, held_out, recipe, ranks)
-        checkpoints = None if out is None else Checkpoints(Path(out), trainer, starting_weights, {})
+        settings = {"calibrate": calibrate}
+        checkpoints = None if out is None else Checkpoints(Path(out), trainer, starting_weights, settings)
+        size = sample_size(trajectories, updates * recipe.batch_size * horizon)
+        sample, scored = draw_sample(windows, size), draw_sample(held_out, max(8, size // 4)).windows
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
+            keep_record(model, record.before_training(model, sample, scored, device, calibrate), ranks)
         ranks.wait()  # Every rank has read the checkpoint before the leader writes another.
         trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
+        keep_record(model, record.after_training(model, sample, scored, device), ranks)
 
     if out is not None and ranks.leading:
         save(model, out)

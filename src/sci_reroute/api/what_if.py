@@ -10,6 +10,7 @@ import torch
 import xarray as xr
 
 from sci_reroute.api.answer import Answer, open_answer
+from sci_reroute.api.assess import Assessor
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.layout import trajectories_for
@@ -19,10 +20,11 @@ from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import Rollout
 from sci_reroute.engine.scores import score
 from sci_reroute.engine.stepper import Stepper
-from sci_reroute.engine.stores import MemoryStore, store_for
+from sci_reroute.engine.stores import MemoryStore, read_status, store_for
 from sci_reroute.engine.streaming import FileRun, Observer, stream
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import Precision
+from sci_reroute.trust.excursions import WatchedRollout
 
 MOST_MEMBERS = 1_000_000
 
@@ -76,15 +78,20 @@ def what_if(
     forcing = Forcing(model, trajectories, do, steps, start, ragged=steps is None)
     recorder = Recorder(forcing.times, model.lead, names, every, mean)
     with running(model, device) as device:
-        rollout = _rollout(forcing, members, seed, chunk, batch_size, precision, device)
+        rollout = WatchedRollout(*_setup(forcing, members, batch_size, precision, device), seed, chunk)
+        assessor = Assessor(rollout, seed)
         labeller = Labeller(rollout, names, with_members=members is not None)
         if path is None or file_store is None:
             memory = MemoryStore(labeller, recorder)
             stream(rollout, memory, observers, progress)
-            return Answer(memory.datasets())
+            return Answer(memory.datasets(), assessor)
         records_per_write = max(1, len(recorder.times) * rollout.chunk // len(forcing.times))
         store = file_store(labeller, recorder, path, records_per_write)
-        FileRun(rollout, store, observers, seed).run(overwrite, progress, restart_seconds)
+        run = FileRun(rollout, store, observers, seed)
+        if path.exists() and run.restart.exists() and not overwrite:
+            assessor.resume(read_status(path))
+        store.more_facts = assessor.facts
+        run.run(overwrite, progress, restart_seconds)
     return open_answer(path)
 
 
@@ -111,24 +118,20 @@ def evaluate(
     trajectories = trajectories_for(model, data)
     forcing = Forcing(model, trajectories, steps=steps, ragged=True)
     with running(model, device) as device:
-        rollout = _rollout(forcing, members, seed, None, batch_size, precision, device)
+        rollout = Rollout(*_setup(forcing, members, batch_size, precision, device), seed)
         return score(rollout, metric, per_trajectory, progress)
 
 
-def _rollout(
+def _setup(
     forcing: Forcing,
     members: Any,
-    seed: int,
-    chunk: int | None,
     batch_size: int | None,
     precision: Precision | None,
     device: torch.device,
-) -> Rollout:
+) -> tuple[Stepper, Forcing, list[int]]:
     tile = tile_rows(forcing.trajectories, device) if batch_size is None else batch_size
     require_count(tile, "batch_size")
-    return Rollout(
-        Stepper(forcing.model, device, tile, precision), forcing, _member_numbers(members), seed, chunk
-    )
+    return Stepper(forcing.model, device, tile, precision), forcing, _member_numbers(members)
 
 
 def _member_numbers(members: Any) -> list[int]:

@@ -1,0 +1,72 @@
+"""Ask the same query of pathways that are too weak and too strong."""
+
+import copy
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sci_reroute.api.finetune import finetune
+from sci_reroute.api.what_if import what_if
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.intervention import Intervention
+from sci_reroute.data.layout import trajectories_for
+from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.trust.sensitivity import ERROR, Sensitivity
+
+REFIT_UPDATES = 300
+
+
+def sensitivity(
+    model: Emulator,
+    data: xr.Dataset,
+    do: Mapping[str, Any],
+    steps: int | None = None,
+    *,
+    error: float = 0.3,
+    points: int = 2,
+    training: xr.Dataset | None = None,
+    refit: bool | Mapping[str, Any] = True,
+    **query: Any,
+) -> Sensitivity:
+    """The effect of a query when the pathway is scaled by up to `error` either way.
+
+    Had the pathway been wrong in training, the backbone would have made up for it wherever it could, and so
+    answered differently. Each scaled pathway therefore gets its own short fine-tune, on a copy of the model.
+
+    Args:
+        points: how many errors to try on each side of zero.
+        training: the factual data to refit on. By default, `data`.
+        refit: keywords for those calls of `finetune`, or False to leave the backbone as it is.
+        query: other keywords of `what_if`.
+    """
+    if not isinstance(model, ReRouted):
+        raise ReRouteError(
+            f"Expected a ReRouted model, whose pathway can be scaled, found {type(model).__name__}."
+        )
+    if not isinstance(error, Real) or not 0 < error < math.inf:
+        raise ReRouteError(f"Expected error to be a positive share, such as 0.3, found {error!r}.")
+    require_count(points, "points", most=50)
+    asked = Intervention(do, model, trajectories_for(model, data))
+    if not asked.values or "out" in query:
+        raise ReRouteError(
+            f"Expected a query whose effects stay in memory, found do={do!r:.80} and {list(query)}."
+        )
+    refitted = refit is not False and any(parameter.requires_grad for parameter in model.parameters())
+    recipe = {"updates": REFIT_UPDATES, "progress": query.get("progress", True)}
+    recipe |= dict(refit) if isinstance(refit, Mapping) else {}
+
+    errors = np.linspace(-error, error, 2 * points + 1).round(12)
+    effects = {0.0: what_if(model, data, do, steps, **query).effect}
+    for each in errors[errors != 0].tolist():
+        scaled = copy.deepcopy(model)
+        scaled.gains.update({name: gain * (1 + each) for name, gain in model.gains.items()})
+        if refitted:
+            finetune(scaled, data if training is None else training, **recipe | {"calibrate": False})
+        effects[each] = what_if(scaled, data, do, steps, **query).effect
+    stacked = xr.concat([effects[each] for each in errors], xr.DataArray(errors, dims=ERROR))
+    return Sensitivity(stacked, tuple(asked.sweep), refitted, set(asked.values) <= set(model.rerouted))

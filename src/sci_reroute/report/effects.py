@@ -1,0 +1,235 @@
+"""Curves and maps of an answer's effect, beside a baseline's and the truth."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from sci_reroute.data.intervention import MEMBER
+from sci_reroute.data.trajectories import TIME, TRAJECTORY
+from sci_reroute.report.drawing import OURS, Picture, axis_label, new_axes, picture, with_units
+from sci_reroute.trust.sampling import evenly
+from sci_reroute.trust.sensitivity import ERROR
+
+MOST_TIMES = 200
+MOST_SWEEP_POINTS = 64
+MOST_VALUES = 2**24  # Read for any one figure.
+LATITUDES = ("lat", "latitude")
+
+
+@dataclass
+class Series:
+    label: str
+    colour: str
+    effect: xr.DataArray
+    dashed: bool = False
+
+
+class EffectFigures:
+    """Of one variable. The first series is the answer's own, and `scaled` is its effect over pathway errors."""
+
+    def __init__(self, series: list[Series], scaled: xr.DataArray | None) -> None:
+        self.series, self.scaled = series, scaled
+        effect = series[0].effect
+        dims = [str(dim) for dim in effect.dims]
+        self.name, self.units = str(effect.name), effect.attrs.get("units")
+        self.sweep = [dim for dim in dims[: dims.index(TRAJECTORY)] if dim != MEMBER]
+        self.space = [dim for dim in dims[dims.index(TRAJECTORY) + 1 :] if dim != TIME]
+        self.timed = effect.sizes.get(TIME, 1) > 1
+        self.point: dict[Any, int] = dict.fromkeys(self.sweep, -1)  # The sweep's point that is shown in full.
+        self.last: dict[Any, int] = {TIME: -1}
+        if self.timed:  # The last time at which the first trajectory is known, since data may be ragged.
+            first = effect.isel(
+                self.point | {TRAJECTORY: 0, MEMBER: 0} | dict.fromkeys(self.space, 0), missing_dims="ignore"
+            )
+            times = evenly(effect.sizes[TIME], MOST_TIMES)
+            self.last = {TIME: int(max(times[first.isel({TIME: times}).notnull().values], default=-1))}
+        final = self._thin(effect, self.point | self.last)
+        # Where gains and losses cancel over space, their mean would hide the effect.
+        self.rms = bool(self.space) and bool(
+            abs(self._over_space(final)).mean() < 0.3 * np.sqrt(self._over_space(final**2)).mean()
+        )
+        self.label = with_units(f"{'RMS effect' if self.rms else 'effect'} on {self.name}", self.units)
+
+    def pictures(self) -> list[Picture]:
+        pictures = [self._against(TIME, self.point)] if self.timed else []
+        if self.sweep:
+            pictures.append(self._against(self.sweep[0], dict.fromkeys(self.sweep[1:], -1) | self.last))
+        axes = [
+            dim
+            for dim in self.space
+            if self.series[0].effect.sizes[dim] > 1 and not dim.startswith("component")
+        ]
+        if axes:
+            pictures += self._maps(axes[-2:]) if len(axes) > 1 else [self._profile(axes[0])]
+        return pictures or [self._histogram()]
+
+    def _against(self, dim: str, fixed: dict[Any, int]) -> Picture:
+        axes, notes = new_axes(), []
+        for series in self.series:
+            values = self._reduce(series.effect, fixed, dim)
+            if dim not in values.dims:
+                continue
+            x, mean = _positions(values[dim]), values.mean([each for each in values.dims if each != dim])
+            axes.plot(
+                x,
+                mean,
+                "--" if series.dashed else "-",
+                color=series.colour,
+                label=series.label,
+                marker="o" if len(x) < 12 else "",
+            )
+            among = MEMBER if values.sizes.get(MEMBER, 1) > 1 else TRAJECTORY
+            if series is self.series[0] and values.sizes[among] > 1:
+                runs = values.mean([each for each in values.dims if each not in (dim, among)])
+                low, high = np.nanquantile(runs.transpose(among, dim), [0.1, 0.9], axis=0)
+                axes.fill_between(x, low, high, color=series.colour, alpha=0.15, linewidth=0)
+                notes.append(
+                    f"Shading holds the middle 80% of {'members' if among == MEMBER else 'trajectories'}."
+                )
+        if self.scaled is not None:
+            values = self._reduce(self.scaled, fixed, dim)
+            values = values.mean([each for each in values.dims if each not in (dim, ERROR)])
+            label = f"pathway ±{float(values[ERROR].max()):.0%}"
+            axes.plot(_positions(values[dim]), values.min(ERROR), ":", color=OURS, label=label)
+            axes.plot(_positions(values[dim]), values.max(ERROR), ":", color=OURS)
+        coordinate = self.series[0].effect[dim]
+        self._finish(
+            axes,
+            "year" if coordinate.dtype.kind == "O" and dim == TIME else axis_label(coordinate),
+            self.label,
+        )
+        kind = "Root mean square over space of the effect" if self.rms else "Mean effect"
+        return picture(axes.figure, " ".join([f"{kind} on {self.name}{self._where(fixed)}.", *notes]))
+
+    def _profile(self, dim: str) -> Picture:
+        axes, fixed = new_axes(), self._slice([dim])
+        for series in self.series:
+            values = self._field(series, fixed)
+            axes.plot(
+                _positions(values[dim]),
+                values,
+                "--" if series.dashed else "-",
+                color=series.colour,
+                label=series.label,
+            )
+        self._finish(
+            axes, axis_label(self.series[0].effect[dim]), with_units(f"effect on {self.name}", self.units)
+        )
+        return picture(axes.figure, f"Effect on {self.name}{self._where(fixed)}.")
+
+    def _maps(self, dims: list[str]) -> list[Picture]:
+        dims = dims[::-1] if dims[0] == "x" or dims[1] in LATITUDES else dims
+        fixed = self._slice(dims)
+        fields = [self._field(series, fixed).transpose(*dims) for series in self.series]
+        limit = (
+            float(
+                np.nan_to_num(
+                    np.nanquantile(np.abs(np.concatenate([x.values.ravel() for x in fields])), 0.995)
+                )
+            )
+            or 1
+        )
+        pictures = []
+        for series, values in zip(self.series, fields, strict=True):
+            axes = new_axes(4.2, 3.3)
+            values = values.sortby([dim for dim in dims if dim in values.coords])
+            rows, columns = (_positions(values[dim]) for dim in dims)
+            mesh = axes.pcolormesh(
+                columns, rows, values, cmap="RdBu_r", vmin=-limit, vmax=limit, shading="nearest"
+            )
+            axes.figure.colorbar(mesh, ax=axes, label=with_units(f"effect on {self.name}", self.units))
+            axes.set(
+                title=series.label, xlabel=axis_label(values[dims[1]]), ylabel=axis_label(values[dims[0]])
+            )
+            pictures.append(
+                picture(axes.figure, f"{series.label}: effect on {self.name}{self._where(fixed)}.")
+            )
+        return pictures
+
+    def _histogram(self) -> Picture:
+        axes = new_axes()
+        samples = [
+            self._reduce(series.effect, self.last, TRAJECTORY).values.ravel().astype(float)
+            for series in self.series
+        ]
+        samples = [values[np.isfinite(values)] for values in samples]
+        edges = np.histogram_bin_edges(np.concatenate(samples).astype(np.float32).astype(float), bins=30)
+        for series, values in zip(self.series, samples, strict=True):
+            axes.hist(
+                values.astype(np.float32),
+                edges.tolist(),
+                histtype="step",
+                color=series.colour,
+                linewidth=1.5,
+                label=series.label,
+            )
+        self._finish(axes, self.label, "rows")
+        return picture(axes.figure, f"Effect on {self.name}, over the rows of the data.")
+
+    def _slice(self, shown: list[str]) -> dict[Any, int]:
+        hidden = {dim: self.series[0].effect.sizes[dim] // 2 for dim in self.space if dim not in shown}
+        return self.point | {TRAJECTORY: 0} | self.last | hidden
+
+    def _field(self, series: Series, fixed: dict[Any, int]) -> xr.DataArray:
+        values = self._thin(series.effect, fixed)
+        return values.mean(MEMBER) if MEMBER in values.dims else values
+
+    def _thin(self, effect: xr.DataArray, fixed: dict[Any, int], along: str | None = None) -> xr.DataArray:
+        """Reads no more than a figure needs, however long the run on disk."""
+        values = effect.isel(fixed, missing_dims="ignore")
+        room = max(16, MOST_VALUES // math.prod(values.sizes.get(dim, 1) for dim in self.space))
+        for dim, most in (
+            (along, MOST_TIMES if along == TIME else MOST_SWEEP_POINTS),
+            (TRAJECTORY, room),
+            (MEMBER, room),
+        ):
+            if dim in values.dims and not (dim == along == TRAJECTORY and most == MOST_SWEEP_POINTS):
+                if values.sizes[dim] > (most := min(most, room)):
+                    values = values.isel({dim: evenly(values.sizes[dim], most)})
+                room = max(1, room // values.sizes[dim])
+        return values.compute()
+
+    def _reduce(self, effect: xr.DataArray, fixed: dict[Any, int], along: str) -> xr.DataArray:
+        values = self._thin(effect, fixed, along)
+        values = (
+            values.sortby(along)
+            if along in self.sweep and along in values.dims and values[along].dtype.kind in "fiu"
+            else values
+        )
+        return self._over_space(values**2) ** 0.5 if self.rms else self._over_space(values)
+
+    def _over_space(self, values: xr.DataArray) -> xr.DataArray:
+        """By area, on a sphere."""
+        for dim in LATITUDES:
+            if dim in self.space and dim in values.coords and float(abs(values[dim]).max()) <= 90:
+                return values.weighted(xr.ufuncs.cos(xr.ufuncs.deg2rad(values[dim]))).mean(self.space)
+        return values.mean(self.space) if self.space else values
+
+    def _where(self, fixed: dict[Any, int]) -> str:
+        effect = self.series[0].effect
+        labels = {
+            dim: effect[dim].values[index] for dim, index in fixed.items() if effect.sizes.get(dim, 1) > 1
+        }
+        places = [
+            f"{dim} {f'{x:.4g}' if isinstance(x, np.floating) else str(x)[:19]}" for dim, x in labels.items()
+        ]
+        return f" at {', '.join(places)}" if places else ""
+
+    def _finish(self, axes: Axes, xlabel: str, ylabel: str) -> None:
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+        axes.grid(alpha=0.25)
+        if len(labels := axes.get_legend_handles_labels()[1]) > 1:
+            axes.figure.legend(
+                loc="outside upper center", ncols=len(labels), columnspacing=1, handlelength=1.5
+            )
+
+
+def _positions(coordinate: xr.DataArray) -> np.ndarray:
+    """What matplotlib can place: dates in other calendars become years, and durations days."""
+    if coordinate.dtype.kind == "O":
+        return coordinate.dt.decimal_year.values if coordinate.name == TIME else coordinate.values.astype(str)
+    return coordinate.values / np.timedelta64(1, "D") if coordinate.dtype.kind == "m" else coordinate.values

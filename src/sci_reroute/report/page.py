@@ -1,0 +1,133 @@
+"""One self-contained HTML page for an answer. It holds no script, and fetches nothing."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import jinja2
+import xarray as xr
+
+from sci_reroute.errors import ReRouteError
+from sci_reroute.report import drawing
+from sci_reroute.report.effects import EffectFigures, Series
+from sci_reroute.report.evidence import skill_table, support_pictures
+from sci_reroute.trust.assessment import Assessment
+from sci_reroute.trust.findings import EXTRAPOLATED, FLAGGED, UNKNOWN
+from sci_reroute.trust.sensitivity import Sensitivity
+from sci_reroute.trust.wording import listed, span
+
+MOST_VARIABLES = 6
+MOST_VARIABLES_INLINE = 2
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+
+
+class Result(Protocol):
+    factual: xr.Dataset
+
+    @property
+    def effect(self) -> xr.Dataset: ...
+    @property
+    def assessment(self) -> Assessment: ...
+
+
+def render_page(
+    answer: Result,
+    baseline: Result | None = None,
+    truth: xr.Dataset | None = None,
+    sensitivity: Sensitivity | None = None,
+    title: str | None = None,
+    variables: Sequence[str] | None = None,
+    figures: Mapping[str, Any] | None = None,
+    provenance: Mapping[str, Any] | None = None,
+) -> str:
+    assessment, names = answer.assessment, _chosen(answer.effect, variables)
+    units = {
+        str(name): str(values.attrs.get("units", "")) for name, values in answer.factual.data_vars.items()
+    }
+    extra = [drawing.picture(figure, str(caption), wide=True) for caption, figure in (figures or {}).items()]
+    effects = {}
+    with drawing.style():
+        for name in names if assessment.queried and all(answer.effect.sizes.values()) else ():
+            scaled = None if sensitivity is None else sensitivity.effects.get(name)
+            effects[name] = EffectFigures(_series(name, answer, baseline, truth), scaled).pictures()
+        support = support_pictures(assessment)
+    sections = assessment.sections()
+    return _templates.get_template("page.html").render(
+        title=title or _question(assessment),
+        assessment=assessment,
+        tone=_tone(assessment),
+        warnings=sections.pop("Warnings", []),
+        sections=sections,
+        support=support,
+        effects=effects,
+        left_out=listed([name for name in answer.effect.data_vars if name not in names]),
+        sensitivity=sensitivity and sensitivity.sentences(),
+        extra=extra,
+        skill=skill_table(assessment, units),
+        provenance=assessment.provenance | dict(provenance or {}),
+    )
+
+
+def render_inline(answer: Result) -> str:
+    """For a notebook: in a frame, so that neither's styles touch the other's."""
+    page = render_page(
+        answer, variables=[str(name) for name in answer.effect.data_vars][:MOST_VARIABLES_INLINE]
+    )
+    style = "width:100%;height:640px;border:1px solid #d5dae1;border-radius:6px"
+    return f'<iframe sandbox title="ReRoute report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _chosen(effect: xr.Dataset, variables: Sequence[str] | None) -> list[str]:
+    known = [str(name) for name in effect.data_vars]
+    names = (
+        known[:MOST_VARIABLES]
+        if variables is None
+        else [variables]
+        if isinstance(variables, str)
+        else list(variables)
+    )
+    if not set(names) <= set(known):
+        raise ReRouteError(f"Expected variables to be some of the answer's, {known}, found {names}.")
+    return names
+
+
+def _series(name: str, answer: Result, baseline: Result | None, truth: xr.Dataset | None) -> list[Series]:
+    effect = answer.effect[name]
+    series = [Series("ReRoute" if answer.assessment.gains else "Emulator", drawing.OURS, effect)]
+    if baseline is not None and name in baseline.effect:
+        series.append(
+            Series("Baseline", drawing.BASELINE, _matched(baseline.effect[name], effect, "baseline"))
+        )
+    if truth is not None and name in truth:
+        true = _matched(truth[name], effect, "truth") - answer.factual[name]
+        series.append(Series("Truth", drawing.TRUTH, true.transpose(*effect.dims), dashed=True))
+    return series
+
+
+def _matched(other: xr.DataArray, effect: xr.DataArray, what: str) -> xr.DataArray:
+    """On the answer's own labels, which it must match in size. It may lack a dimension, such as `member`."""
+    if any(effect.sizes.get(dim) != size for dim, size in other.sizes.items()):
+        raise ReRouteError(
+            f"Expected the {what} of {effect.name!r} to have the answer's sizes, {dict(effect.sizes)}, "
+            f"found {dict(other.sizes)}."
+        )
+    return xr.DataArray(
+        other.variable, coords={dim: effect[dim] for dim in other.dims if dim in effect.coords}
+    )
+
+
+def _question(assessment: Assessment) -> str:
+    asked = [f"{name} = {span(found.asked, found.units)}" for name, found in assessment.drivers.items()]
+    if not assessment.queried:
+        return "A factual run"
+    return f"What if {listed(asked)}?" if asked else "What if?"
+
+
+def _tone(assessment: Assessment) -> str:
+    if assessment.leftover and assessment.leftover.status == FLAGGED:
+        return "poor"
+    doubts = assessment.warnings or any(found.apart_from for found in assessment.drivers.values())
+    return "caution" if doubts or assessment.support in (EXTRAPOLATED, UNKNOWN) else "good"

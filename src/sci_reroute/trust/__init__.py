@@ -1,0 +1,1 @@
+"""How far to trust an answer: support, entanglement, the pathway's gain and what the pathway leaves over."""

@@ -1,0 +1,132 @@
+"""Fits the pathway's gains to factual steps, and decides whether the data justify applying them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.trust.columns import Part, Reader, gains_of, parts_of
+from sci_reroute.trust.findings import Gain
+from sci_reroute.trust.freedom import tied_to
+from sci_reroute.trust.jackknife import Estimates
+from sci_reroute.trust.regression import Moments, Regression
+from sci_reroute.trust.sampling import Sample
+from sci_reroute.trust.wording import listed
+
+LEVEL = 0.9
+LEVEL_TO_APPLY = 0.99
+SMALLEST_CHANGE = (
+    0.02  # A gain closer to 1 is left there, so that a slight bias cannot spoil an exact pathway.
+)
+WIDEST_INTERVAL = 0.4  # Its half-width, relative to the larger of 1 and the gain.
+LEAST_UNEXPLAINED = 0.005  # Of the pathway's root mean square.
+MOST_ITERATIONS = 6
+
+Ties = dict[str, list[str] | None]
+
+
+class PathwayFit:
+    """The pathway's gains, pooled over the outputs, and each output's moments for the leftover check."""
+
+    def __init__(self, model: ReRouted, sample: Sample, device: torch.device, suspects: bool) -> None:
+        self.model, self.sample = model, sample
+        self.parts = parts_of(model, sample, device)
+        self.start, count = gains_of(model, self.parts), len(self.parts)
+        regressions = [
+            Regression(model, name, columns, np.unique(sample.fold))
+            for name, columns in Reader(model, sample, self.parts, device).read().items()
+            if len(columns.fold)
+        ]
+        regressions = [each for each in regressions if each.usable]
+        self.noise = {each.name: each.noise for each in regressions if each.noise}
+        self.moments: dict[str, Moments] = {}
+        if not regressions:
+            return
+        nonlinear = any(each.columns.slopes for each in regressions)
+        self.shift = np.zeros(count)
+        for iteration in range(1, MOST_ITERATIONS + 1):
+            self.moments = {
+                each.name: each.moments(self.shift, bool(self.noise), suspects) for each in regressions
+            }
+            self.estimates = Estimates(self.pooled("rest"), self.pooled("held_out"))
+            settled = np.abs(self.estimates.values) <= np.maximum(self.estimates.errors / 2, 1e-6)
+            if not nonlinear or settled.all() or iteration == MOST_ITERATIONS:
+                break
+            self.shift = self.shift + self.estimates.values
+        self.gains = self.start + self.shift + self.estimates.values
+
+    def pooled(self, which: str) -> np.ndarray:
+        """The weighted sum over outputs of one kind of moment, for the pathway's parts and the change."""
+        kept = np.r_[: len(self.parts), -1]
+        parts = [
+            each.weight * getattr(each, which)[..., kept[:, None], kept] for each in self.moments.values()
+        ]
+        return np.sum(parts, axis=0)
+
+    def find_ties(self) -> Ties:
+        """What fixes each driver. Under "", what fixes them all, among the inputs that the backbone sees."""
+        model = self.model
+        noise = {
+            name: self.noise[name]
+            for name in self.noise
+            if math.prod(self.sample.windows.data.shape(name)) == 1
+        }
+
+        def search(driver: str, hidden: tuple[str, ...]) -> list[str] | None:
+            return tied_to(self.sample, driver, [name for name in model.inputs if name not in hidden], noise)
+
+        ties = {driver: search(driver, (driver,)) for driver in model.rerouted}
+        if self.parts == [None]:
+            found = [ties[driver] and search(driver, model.rerouted) for driver in model.rerouted]
+            ties[""] = None if None in found else max(found, key=lambda labels: len(labels or ()))
+        return ties
+
+    def judge(self, ties: Mapping[str, list[str] | None]) -> dict[Part, Gain]:
+        """Each part's gain. Its value is the model's own: `supported` says whether to change that."""
+        return {part: self._judge(index, ties[part or ""]) for index, part in enumerate(self.parts)}
+
+    def differs(self, index: int, rival: float, by: float) -> bool:
+        """Whether the data reject `rival` for a gain, by a relative margin and on held-out folds."""
+        margin = max(self.estimates.half_widths(LEVEL_TO_APPLY)[index], by * abs(rival))
+        base = self.start[index] + self.shift[index]
+        return abs(self.gains[index] - rival) > margin and self.estimates.beats(index, rival - base)
+
+    def _judge(self, index: int, tie: list[str] | None) -> Gain:
+        value, drivers = (
+            float(self.start[index]),
+            listed([self.parts[index]] if self.parts[index] else self.model.rerouted),
+        )
+        if tie == []:
+            return Gain(value, reason=f"{drivers} never varies in the data")
+        if tie is not None:
+            return Gain(
+                value, reason=f"in these data {drivers} cannot be told from a function of {listed(tie)}"
+            )
+        if not self.moments:
+            return Gain(value, reason="the data hold too few complete steps")
+        if not self._unexplained(index) > LEAST_UNEXPLAINED:
+            return Gain(value, reason=f"the other inputs account for all that the pathway of {drivers} does")
+        estimate = float(self.gains[index])
+        half_width = max(float(self.estimates.half_widths(LEVEL)[index]), 1e-6 * abs(estimate))
+        precise = half_width <= WIDEST_INTERVAL * max(1, abs(estimate))
+        return Gain(
+            value,
+            estimate,
+            (estimate - half_width, estimate + half_width),
+            identified=precise,
+            reason=""
+            if precise
+            else f"{drivers} varies too little apart from the other inputs, for this much noise",
+            supported=precise and self.differs(index, 1.0, SMALLEST_CHANGE),
+        )
+
+    def _unexplained(self, index: int) -> float:
+        """The share of a part's root mean square that neither F nor the other parts can mimic."""
+        squares, others = self.pooled("squares"), np.delete(np.arange(len(self.parts)), index)
+        shared = (
+            squares[index, others] @ np.linalg.pinv(squares[np.ix_(others, others)]) @ squares[others, index]
+        )
+        size = sum(each.weight * each.sizes[index] for each in self.moments.values())
+        return math.sqrt(max(squares[index, index] - shared, 0) / size) if size else 0.0

@@ -1,0 +1,221 @@
+"""Turns a sample of factual steps into one regression for each output, with a row for each window and cell."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sci_reroute.core.fields import Fields
+from sci_reroute.core.pathways import add_fields
+from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.windows import Batch
+from sci_reroute.engine.noise import global_generators
+from sci_reroute.engine.preflight import tile_rows
+from sci_reroute.engine.stepper import map_fields
+from sci_reroute.trust.sampling import Sample
+
+MOST_ROWS = 2**15  # Over all outputs.
+FEWEST_ROWS = 2**10  # Of each.
+STENCIL = (-2, -1, 1, 2)
+
+# The part of a pathway that one gain multiplies: that of one driver, or with None all of it.
+Part = str | None
+
+
+@dataclass
+class Columns:
+    """For one output, at the gains that the model has now. All are (row, column) but for the last four.
+
+    Attributes:
+        inputs: what the backbone sees at the cell, named by `names`.
+        guides: the backbone's own prediction, the pathway's shape, and differences to nearby cells.
+        direct: what one unit of each gain adds to the output.
+        slopes: with `entry="input"`, what one unit of each gain adds to the inputs and guides.
+        departures: each rerouted driver less its reference.
+        stale: the pathway and its shape at an earlier state, whose measurement error is unrelated.
+        change: the measured output, less the state that it came from and the pathway's direct part.
+        earlier: by lag, the row that many steps before, or -1.
+    """
+
+    names: list[str]
+    inputs: np.ndarray
+    guides: np.ndarray
+    direct: np.ndarray
+    slopes: list[np.ndarray]
+    departures: np.ndarray
+    stale: np.ndarray
+    change: np.ndarray
+    fold: np.ndarray
+    earlier: dict[int, np.ndarray]
+    rounding: float
+
+
+@torch.no_grad()
+def parts_of(model: ReRouted, sample: Sample, device: torch.device) -> list[Part]:
+    """A gain for each driver where the pathway is a sum over them, and otherwise one for it all."""
+    if len(model.rerouted) == 1:
+        return list(model.rerouted)
+    some = sample.windows.sample(min(64, tile_rows(sample.windows.data, device)))
+    fields = some.batch(slice(None), device).first_inputs()
+    whole = model.pathway_at(fields)
+    summed = add_fields(*(model.pathway_at(fields, name) for name in model.rerouted))
+    additive = whole.keys() == summed.keys() and all(
+        (whole[name] - summed[name]).abs().max() <= 1e-5 * whole[name].abs().max() for name in whole
+    )
+    return list(model.rerouted) if additive or len(set(model.gains.values())) > 1 else [None]
+
+
+def gains_of(model: ReRouted, parts: list[Part]) -> np.ndarray:
+    return np.array([model.gains[part or model.rerouted[0]] for part in parts])
+
+
+class Reader:
+    """Runs the model over the sample a tile at a time, and keeps only a few cells of each field."""
+
+    def __init__(self, model: ReRouted, sample: Sample, parts: list[Part], device: torch.device) -> None:
+        self.model, self.sample, self.parts, self.device = model, sample, parts, device
+        self.windows, self.gains = sample.windows, gains_of(model, parts).tolist()
+        self.names = [
+            key for name in model.inputs if name not in model.rerouted for key in model.lags_of(name)
+        ]
+        rows = max(FEWEST_ROWS, MOST_ROWS // max(2, len(self.windows.targets)))
+        self.cells = {name: self._choose_cells(name, rows // len(sample)) for name in self.windows.targets}
+
+    @torch.no_grad()
+    def read(self) -> dict[str, Columns]:
+        blocks: dict[str, dict[str, list[np.ndarray]]] = {name: defaultdict(list) for name in self.cells}
+        earlier = torch.from_numpy(self.sample.earlier(self.model.history)).clamp(min=0)
+        for chosen in torch.arange(len(self.sample)).split(tile_rows(self.windows.data, self.device)):
+            batch = self.windows.batch(chosen, self.device)
+            before = self.windows.trajectory[chosen], self.windows.time[earlier[chosen]]
+            old = {name: self.windows.data.windows(name, *before, 1)[0] for name in self.model.state}
+            for name, groups in self._evaluate(batch, old, int(chosen[0])).items():
+                for key, fields in groups.items():
+                    blocks[name][key].append(self._gather(name, chosen, fields))
+        return {
+            name: self._assemble(name, {key: np.concatenate(parts) for key, parts in groups.items()})
+            for name, groups in blocks.items()
+        }
+
+    def _evaluate(self, batch: Batch, old: Fields, seed: int) -> dict[str, dict[str, list[Tensor]]]:
+        model, fields = self.model, batch.first_inputs()
+        prescribed = map_fields(batch.prescribed, lambda values: values[0])
+        units = [model.pathway_at(fields, part) for part in self.parts]
+        inner = [{k: x for k, x in unit.items() if model.entry == "input" and k in fields} for unit in units]
+        stale = fields | {name: values.to(fields[name]).nan_to_num() for name, values in old.items()}
+        shapes = self._shapes(fields)
+        stale_terms = [*(model.pathway_at(stale, part) for part in self.parts), *self._shapes(stale)]
+
+        def step(gains: list[float]) -> tuple[Fields, Fields, Fields]:
+            """What the backbone sees, what it predicts, and that after the constraint."""
+            added = add_fields(
+                *({k: g * x for k, x in part.items()} for g, part in zip(gains, inner, strict=True))
+            )
+            for generator in global_generators(self.device):
+                generator.manual_seed(seed)
+            predicted = model.predict_with(fields, added)
+            return (
+                add_fields(fields, added),
+                predicted,
+                model.constrain(dict(predicted), fields, prescribed, {}),
+            )
+
+        def features(name: str, seen: Fields, outputs: Fields) -> list[Tensor]:
+            start = seen.get(name, 0)
+            axes = [
+                axis for axis in range(1, outputs[name].dim()) if name in seen and seen[name].shape[axis] > 1
+            ]
+            nearby = [seen[name].roll(shift, axis) - start for axis in axes for shift in STENCIL]
+            shaped = [shape[name] for shape in shapes if name in shape]
+            return [*(seen[key] for key in self.names), outputs[name] - start, *shaped, *nearby]
+
+        seen, predicted, outputs = step(self.gains)
+        outer = [
+            {k: x for k, x in unit.items() if k not in part} for unit, part in zip(units, inner, strict=True)
+        ]
+        constrained = [model.constrain(add_fields(predicted, part), fields, prescribed, {}) for part in outer]
+        reference = model.reference_like(fields)
+        found = {}
+        for name, target in batch.targets.items():
+            free = outputs[name] is predicted[name]  # Then the increment is known without rounding.
+            zero = outputs[name].new_zeros((1,) * outputs[name].dim())
+            found[name] = {
+                "features": features(name, seen, outputs),
+                "direct": [
+                    before.get(name, zero) + (after.get(name, zero) if free else moved[name] - outputs[name])
+                    for before, after, moved in zip(inner, outer, constrained, strict=True)
+                ],
+                "departures": [fields[driver] - reference[driver] for driver in model.rerouted],
+                "stale": [
+                    x for term in stale_terms for k, x in term.items() if k == name or k in model.drivers
+                ],
+                "ends": [target[0], fields.get(name, zero)],
+            }
+        for index, gain in enumerate(self.gains if any(inner) else []):
+            lower = [0 if gain else -1, *self.gains[index + 1 :]]
+            lower_seen, _, lower_outputs = step([*self.gains[:index], *lower])
+            for name in found:
+                found[name][f"lower {index}"] = features(name, lower_seen, lower_outputs)
+        return found
+
+    def _shapes(self, fields: Fields) -> list[Fields]:
+        """The pathway at a fixed, distant value of each driver: the form that a proxy would act through."""
+        shapes = []
+        for name, reference in self.model.reference_like(fields).items():
+            found = self.windows.surveys[name]
+            far = found.low if reference.mean() > (found.low + found.high) / 2 else found.high
+            shapes.append(self.model.pathway_at(fields | {name: torch.full_like(fields[name], far)}, name))
+        return shapes
+
+    def _choose_cells(self, name: str, most: int) -> Tensor:
+        """(window, cell) indices, which stay the same along a stretch."""
+        count = math.prod(self.windows.data.shape(name))
+        if count <= max(1, most):
+            return torch.arange(count).expand(len(self.sample), -1)
+        drawn = np.random.default_rng(0).integers(count, size=(self.sample.stretch[-1] + 1, max(1, most)))
+        return torch.from_numpy(drawn[self.sample.stretch])
+
+    def _gather(self, name: str, chosen: Tensor, fields: list[Tensor]) -> np.ndarray:
+        """(row, field) values at the output's cells. A field is averaged over the axes that the output lacks."""
+        shape, cells = self.windows.data.shape(name), self.cells[name][chosen].to(self.device)
+        rows = torch.arange(len(chosen), device=self.device)[:, None]
+        where = (rows, *torch.unravel_index(cells, shape)) if shape else (rows,)
+        columns = np.empty((cells.numel(), len(fields)))
+        for column, values in zip(columns.T, fields, strict=True):
+            axes = [1 + axis for axis, size in enumerate(shape) if size < values.shape[1 + axis]]
+            values = values.mean(axes, keepdim=True) if axes else values
+            column[:] = values.expand(len(chosen), *shape)[where].flatten().cpu().numpy()
+        return columns
+
+    def _assemble(self, name: str, blocks: dict[str, np.ndarray]) -> Columns:
+        kept = np.all([np.isfinite(block).all(1) for block in blocks.values()], axis=0)
+        blocks = {key: block[kept] for key, block in blocks.items()}
+        per_window = self.cells[name].shape[1]
+        renumbered = np.where(kept, np.cumsum(kept) - 1, -1).reshape(-1, per_window)
+
+        def earlier(lag: int) -> np.ndarray:
+            window = self.sample.earlier(lag)
+            return np.where(window[:, None] >= 0, renumbered[window], -1).ravel()[kept]
+
+        features, (target, start) = blocks["features"], blocks["ends"].T
+        found = self.windows.surveys[name]
+        return Columns(
+            names=self.names,
+            inputs=features[:, : len(self.names)],
+            guides=features[:, len(self.names) :],
+            direct=blocks["direct"],
+            slopes=[
+                (features - blocks[key]) / (gain or 1)
+                for index, gain in enumerate(self.gains)
+                if (key := f"lower {index}") in blocks
+            ],
+            departures=blocks["departures"],
+            stale=blocks["stale"],
+            change=target - start - blocks["direct"] @ self.gains,
+            fold=self.sample.fold.repeat(per_window)[kept],
+            earlier={lag: earlier(lag) for lag in {1, 2, self.model.history}},
+            rounding=torch.finfo(self.windows.dtype).eps * math.hypot(found.mean, found.std),
+        )

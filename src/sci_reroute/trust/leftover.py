@@ -1,0 +1,118 @@
+"""Do the residuals still depend on a rerouted driver, once the pathway has had its say?"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from sci_reroute.trust.calibration import LEVEL, PathwayFit
+from sci_reroute.trust.columns import Part
+from sci_reroute.trust.findings import FLAGGED, PASSED, UNCHECKED, Gain, Leftover
+from sci_reroute.trust.jackknife import Estimates
+from sci_reroute.trust.wording import listed
+
+FALSE_ALARMS = 0.04  # Over all the terms that are tried.
+# Shares of the pathway's own effect: a term must be this large to be flagged, and shown to be below that to pass.
+SMALLEST_TERM = 0.1
+LARGEST_UNSEEN_TERM = 0.5
+MOST_FINDINGS = 3
+
+
+@dataclass
+class Trial:
+    """One suspect term in one output, fitted beside the gains. `unit` turns its coefficient into a share."""
+
+    output: str
+    driver: str
+    factor: str | None
+    estimates: Estimates
+    unit: float
+
+    @property
+    def share(self) -> float:
+        return abs(self.estimates.values[-1]) * self.unit
+
+    def margin(self, level: float) -> float:
+        return self.estimates.half_widths(level)[-1] * self.unit
+
+    def describe(self) -> str:
+        how = {None: "", self.driver: ", in a curved way"}.get(
+            self.factor, f", in a way that changes with {self.factor}"
+        )
+        size = f"about {self.share:.0%} of" if self.share < 3 else "several times"
+        return f"the errors in {self.output} still depend on {self.driver}{how} ({size} the pathway's effect)"
+
+
+def check_leftover(
+    fit: PathwayFit, gains: Mapping[Part, Gain], ties: Mapping[str, list[str] | None]
+) -> Leftover:
+    """Flag a wrong sign, a wrong size or a missing term. Pass only if the data could have shown one."""
+    findings = list(_wrong_gains(fit, gains))
+    free = [driver for driver in fit.model.rerouted if ties[driver] is None]
+    usable = [driver for driver in free if gains.get(driver, gains.get(None, Gain())).estimate is not None]
+    trials = list(_trials(fit, usable)) if usable else []
+    level = 1 - FALSE_ALARMS / max(1, len(trials))
+    found = [
+        trial
+        for trial in trials
+        if trial.share > max(SMALLEST_TERM, trial.margin(level)) and trial.estimates.beats(len(fit.parts), 0)
+    ]
+    largest = {(trial.output, trial.driver): trial for trial in sorted(found, key=lambda trial: trial.share)}
+    findings += [trial.describe() for trial in sorted(largest.values(), key=lambda trial: -trial.share)]
+    if findings:
+        return Leftover(FLAGGED, findings[:MOST_FINDINGS])
+    if reasons := [gain.reason for gain in gains.values() if not gain.identified]:
+        return Leftover(UNCHECKED, reasons)
+    if tied := [driver for driver in fit.model.rerouted if driver not in free]:
+        return Leftover(UNCHECKED, [f"{listed(tied)} cannot be told from a function of the other inputs"])
+    if unseen := [trial for trial in trials if trial.share + trial.margin(LEVEL) > LARGEST_UNSEEN_TERM]:
+        outputs = listed(list(dict.fromkeys(trial.output for trial in unseen))[:MOST_FINDINGS])
+        return Leftover(UNCHECKED, [f"the data are too noisy to rule out a missing effect on {outputs}"])
+    return Leftover(PASSED, [])
+
+
+def _wrong_gains(fit: PathwayFit, gains: Mapping[Part, Gain]) -> Iterator[str]:
+    for index, (part, gain) in enumerate(gains.items()):
+        if gain.estimate is None:
+            continue
+        pathway = f"the pathway of {part}" if part else "the pathway"
+        if gain.interval[1] < 0 and fit.differs(index, 1.0, SMALLEST_TERM):
+            turned = ", which has turned it round" if gain.value < 0 else ""
+            yield f"{pathway} has the wrong sign as written: the data give it a gain of {gain.estimate:.3g}{turned}"
+        elif gain.identified and gain.interval[0] <= 0 and fit.differs(index, 1.0, SMALLEST_TERM):
+            yield f"the data show no effect through {pathway}"
+        elif fit.differs(index, gain.value, SMALLEST_TERM):
+            yield f"{pathway} has the wrong size: the data give it a gain of {gain.estimate:.3g}, not {gain.value:.3g}"
+
+
+def _trials(fit: PathwayFit, drivers: list[str]) -> Iterator[Trial]:
+    count, scale = len(fit.parts), fit.sample.windows.scale
+    # The pathway's own effect, on the same footing as a suspect's: what F cannot mimic, in units of each output.
+    effect = sum(
+        fit.gains @ each.squares[:count, :count] @ fit.gains / scale(name) ** 2
+        for name, each in fit.moments.items()
+    )
+    pooled = {which: fit.pooled(which) for which in ("rest", "held_out", "squares")}
+    for name, moments in fit.moments.items():
+        for index, (driver, factor) in enumerate(moments.suspects, count):
+            kept, shared = np.r_[:count, index, -1], np.r_[:count, -1]
+            sums = {}
+            for which, total in pooled.items():
+                sums[which] = moments.weight * getattr(moments, which)[..., kept[:, None], kept]
+                sums[which][..., shared[:, None], shared] = total
+            squares = sums["squares"]
+            new = (
+                squares[count, count]
+                - squares[count, :count] @ np.linalg.pinv(squares[:count, :count]) @ squares[:count, count]
+            )
+            # A term that F or the pathway already holds cannot be tried, and need not be.
+            if driver in drivers and new > 1e-6 * moments.weight * moments.sizes[index]:
+                own = moments.squares[np.ix_(kept, kept)]
+                apart = (
+                    own[count, count]
+                    - own[count, :count] @ np.linalg.pinv(own[:count, :count]) @ own[:count, count]
+                )
+                size = apart if apart > 1e-6 * moments.sizes[index] else own[count, count]
+                unit = math.sqrt(size / scale(name) ** 2 / max(effect, 1e-300))
+                yield Trial(name, driver, factor, Estimates(sums["rest"], sums["held_out"]), unit)

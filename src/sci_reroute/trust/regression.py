@@ -1,0 +1,210 @@
+"""One output's change, regressed on the pathway and on a flexible function F of all that the backbone sees.
+
+    change = F(x) + gain * G + error
+
+F is partialled out, so only the variation of G that no proxy explains bears on the gain. Measurement error in
+the state x would bias that, since G then helps to guess the true x. Where the residuals show such error, x is
+instrumented by its forecast from an earlier state, whose error is unrelated.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.trust.basis import Basis
+from sci_reroute.trust.columns import Columns
+from sci_reroute.trust.polynomials import polynomial, products_by_fold, residuals, solve
+
+WEAKEST_INSTRUMENT = 0.3  # A canonical correlation.
+FEWEST_FOLDS = 5
+
+
+@dataclass
+class Moments:
+    """Sums of instrument times term, with F partialled out. The terms are the pathway's parts, then the
+    `suspects` that it may have left out, then the change.
+
+    Attributes:
+        rest: (fold, term, term), fitted and summed without each fold. A last entry has all the data.
+        held_out: (fold, term, term), summed over each fold with the F that was fitted without it.
+        squares: (term, term) mean products of the terms themselves, with F partialled out.
+        sizes: the mean square of each term, before F is partialled out.
+        weight: the inverse variance of the residuals.
+    """
+
+    suspects: list[tuple[str, str | None]]
+    rest: np.ndarray
+    held_out: np.ndarray
+    squares: np.ndarray
+    sizes: np.ndarray
+    weight: float
+
+
+class Regression:
+    def __init__(self, model: ReRouted, name: str, columns: Columns, folds: np.ndarray) -> None:
+        self.model, self.name, self.columns, self.folds = model, name, columns, folds
+        driver_keys = {key for driver in model.drivers for key in model.lags_of(driver)}
+        self.is_driver = [key in driver_keys for key in columns.names]
+        self.features = np.column_stack([columns.inputs, columns.guides])
+        self.basis = Basis(self.features, self.is_driver)
+        self.noise = 0.0  # The standard deviation of this output's measurement error, where it shows.
+        self.usable = (
+            len(np.unique(columns.fold)) >= FEWEST_FOLDS and len(columns.fold) > 3 * self.basis.sizes[0]
+        )
+        if self.usable:
+            self.basis.prune(self.features, np.column_stack([columns.direct, columns.change]), columns.fold)
+            design = np.column_stack([self.basis(self.features), columns.direct])
+            self.noise = (
+                self._measurement_error(residuals(design, columns.change)) if name in model.state else 0
+            )
+
+    def moments(self, shift: np.ndarray, instrumented: bool, suspects: bool) -> Moments:
+        """About gains that are `shift` above the model's own."""
+        columns = self.columns
+        features = self.features + sum(
+            step * slope for step, slope in zip(shift, columns.slopes, strict=False)
+        )
+        change, design = columns.change - columns.direct @ shift, self.basis(features)
+        pathway = columns.direct
+        if columns.slopes:  # An increment to an input acts through F as well: a Gauss-Newton step.
+            full = np.column_stack([design, pathway])
+            fitted = solve(full.T @ full, full.T @ change)[: design.shape[1]]
+            through = [
+                (self.basis(features + 1e-4 * slope) - design) @ fitted / 1e-4 for slope in columns.slopes
+            ]
+            pathway = pathway + np.stack(through, axis=1)
+        labels, extra = self._suspects(features, pathway) if suspects else ([], [])
+        regressors, fold = np.column_stack([design, pathway, *extra, change]), columns.fold
+        earlier = columns.earlier[self.model.history]
+        if not instrumented or (earlier >= 0).sum() <= 3 * regressors.shape[1]:
+            products = self._products(regressors, fold)
+            whiten = _whitening(products.sum(0)[: design.shape[1], : design.shape[1]])
+            both = _extend(whiten, regressors.shape[1] - design.shape[1])
+            return self._partial_out(products, both, both, whiten.shape[1], labels, len(fold))
+
+        known = earlier >= 0
+        past = np.column_stack([features, pathway])[earlier[known]]
+        drivers = features[known][:, np.flatnonzero(self.is_driver)]
+        sources = np.column_stack([past, drivers, columns.departures[known], columns.stale[known]])
+        present = np.column_stack([features, pathway])[known]
+        forecast = present - residuals(polynomial(sources, 1), present)
+        features, pathway = np.split(forecast, [features.shape[1]], axis=1)
+        extra = self._suspects(features, pathway, known)[1] if suspects else []
+        instruments = np.column_stack([self.basis(features), pathway, *extra, change[known]])
+        products = self._products(np.column_stack([regressors[known], instruments]), fold[known])
+        left, right, count = _pair_up(products.sum(0), design.shape[1])
+        return self._partial_out(products, left, right, count, labels, int(known.sum()))
+
+    def _measurement_error(self, errors: np.ndarray) -> float:
+        """It enters one step's change with one sign and the next with the other, so it shows at lag 1 alone."""
+        once, twice = self.columns.earlier[1], self.columns.earlier[2]
+        known = (once >= 0) & (twice >= 0)
+        if known.sum() < 20:
+            return 0.0
+        contrast = errors[known] * (errors[twice[known]] - errors[once[known]])
+        variance = contrast.mean()
+        shows = variance > max(
+            1.5 * contrast.std() / math.sqrt(len(contrast)), (10 * self.columns.rounding) ** 2
+        )
+        return math.sqrt(variance) if shows else 0.0
+
+    def _suspects(
+        self, features: np.ndarray, pathway: np.ndarray, rows: np.ndarray | slice = slice(None)
+    ) -> tuple[list[tuple[str, str | None]], list[np.ndarray]]:
+        """Terms that the pathway may lack, each labelled by its driver and by what multiplies that."""
+        names = self.columns.names
+        labels: list[tuple[str, str | None]] = []
+        terms = []
+        factors = [
+            index for index in self.basis.varying if index >= len(names) or names[index] in self.model.inputs
+        ]
+        centred = features - self.basis.mean
+        for index, driver in enumerate(self.model.rerouted):
+            departure = self.columns.departures[rows, index]
+            own = pathway[:, min(index, pathway.shape[1] - 1)]
+            found = [(None, departure), (None, own), (driver, departure**2)]
+            found += [
+                (other, departure * x)
+                for other, x in zip(
+                    self.model.rerouted[:index], self.columns.departures[rows].T, strict=False
+                )
+            ]
+            found += [(names[k] if k < len(names) else self.name, departure * centred[:, k]) for k in factors]
+            labels += [(driver, factor) for factor, _ in found]
+            terms += [term for _, term in found]
+        return labels, terms
+
+    def _products(self, columns: np.ndarray, fold: np.ndarray) -> np.ndarray:
+        """For each of the sample's folds, although this output may be missing from some."""
+        products = np.zeros((len(self.folds), columns.shape[1], columns.shape[1]))
+        products[np.isin(self.folds, fold)] = products_by_fold(columns, fold)
+        return products
+
+    def _partial_out(
+        self,
+        products: np.ndarray,
+        left: np.ndarray,
+        right: np.ndarray,
+        count: int,
+        suspects: list[tuple[str, str | None]],
+        rows: int,
+    ) -> Moments:
+        """`left` and `right` combine the columns into instruments and regressors. The first `count` are F's."""
+        crossed = left.T @ products @ right
+        rest = crossed.sum(0) - np.concatenate([crossed, np.zeros_like(crossed[:1])])
+        inverse = np.linalg.inv(rest[:, :count, :count] + 1e-8 * np.eye(count))
+        identity = np.broadcast_to(np.eye(rest.shape[1] - count), rest[:, count:, count:].shape)
+        clean_left = np.concatenate([-rest[:, count:, :count] @ inverse, identity], axis=2)
+        clean_right = np.concatenate([-inverse @ rest[:, :count, count:], identity], axis=1)
+
+        own = right.T @ products.sum(0) @ right / rows
+        squares = own[count:, count:] - own[count:, :count] @ solve(own[:count, :count], own[:count, count:])
+        parts = self.columns.direct.shape[1]
+        explained = squares[-1, :parts] @ solve(squares[:parts, :parts], squares[:parts, -1])
+        variance = max(squares[-1, -1] - explained, self.columns.rounding**2, 1e-12 * own[-1, -1], 1e-300)
+        return Moments(
+            suspects=suspects,
+            rest=clean_left @ rest @ clean_right,
+            held_out=clean_left[:-1] @ crossed @ clean_right[:-1],
+            squares=squares,
+            sizes=own.diagonal()[count:],
+            weight=1 / variance,
+        )
+
+
+def _whitening(products: np.ndarray) -> np.ndarray:
+    """Combinations of the columns that are orthonormal, without those that only rounding tells apart."""
+    scale = 1 / np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
+    strengths, modes = np.linalg.eigh(scale[:, None] * products * scale)
+    kept = strengths > 1e-12 * strengths[-1]
+    return scale[:, None] * modes[:, kept] / np.sqrt(strengths[kept])
+
+
+def _extend(matrix: np.ndarray, count: int) -> np.ndarray:
+    """`matrix`, and then `count` more columns that are passed through."""
+    extended = np.zeros((matrix.shape[0] + count, matrix.shape[1] + count))
+    extended[: matrix.shape[0], : matrix.shape[1]] = matrix
+    extended[matrix.shape[0] :, matrix.shape[1] :] = np.eye(count)
+    return extended
+
+
+def _pair_up(products: np.ndarray, features: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Pair F's regressors, in the first half of the columns, with their instruments in the second.
+
+    A direction that the past cannot forecast is noise, and is its own instrument: that is harmless, as it is
+    uncorrelated with the others, whereas a weak instrument would make the fit erratic.
+    """
+    half = len(products) // 2
+    present, past = slice(features), slice(half, half + features)
+    regressors, instruments = _whitening(products[present, present]), _whitening(products[past, past])
+    left, correlations, right = np.linalg.svd(instruments.T @ products[past, present] @ regressors)
+    strong = int((correlations > WEAKEST_INSTRUMENT).sum())
+    regressors = _extend(regressors @ right.T, half - features)
+    count = regressors.shape[1] - (half - features)
+    from_present, from_past = np.zeros_like(regressors), np.zeros_like(regressors)
+    from_present[:, strong:count] = regressors[:, strong:count]
+    from_past[:features, :strong] = instruments @ left[:, :strong]
+    from_past[features:, count:] = np.eye(half - features)
+    return np.vstack([from_present, from_past]), np.vstack([regressors, 0 * regressors]), count
