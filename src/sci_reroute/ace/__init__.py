@@ -1,0 +1,43 @@
+"""Ai2's ACE climate emulators, through `fme`: load a checkpoint, reroute its CO2, fine-tune it and ask it.
+
+Names are imported on first use, since importing fme takes several seconds.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from sci_reroute.errors import ReRouteError
+
+if TYPE_CHECKING:
+    from sci_reroute.ace.checkpoints import load as load
+    from sci_reroute.ace.checkpoints import save as save
+    from sci_reroute.ace.reading import open_data as open_data
+    from sci_reroute.ace.reading import rollout_data as rollout_data
+    from sci_reroute.ace.training import finetune as finetune
+
+_HOMES = {
+    "finetune": "training",
+    "load": "checkpoints",
+    "open_data": "reading",
+    "rollout_data": "reading",
+    "save": "checkpoints",
+}
+
+__all__ = [*_HOMES]
+
+
+def require_fme() -> None:
+    if importlib.util.find_spec("fme") is None:
+        raise ReRouteError("ACE needs the package fme. Install it with: pip install 'sci-reroute[ace]'")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_fme()
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

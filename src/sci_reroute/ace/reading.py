@@ -1,0 +1,167 @@
+"""ACE's data files, as Datasets that the rollout and the trainer can use. Fields stay on disk."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from fme.ace.inference.default_metadata import get_default_variable_metadata
+
+from sci_reroute.ace.emulator import ace_of
+from sci_reroute.ace.grid import LAT, LON, find_axis
+from sci_reroute.climate.calendars import as_dates, find_dates, parse_date, require_same_calendar
+from sci_reroute.climate.windows import Piece, side_by_side
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.data.files import open_trajectories
+from sci_reroute.data.files.gridded import open_netcdf
+from sci_reroute.data.files.sources import reading
+from sci_reroute.data.files.time_axis import require_even_steps
+from sci_reroute.data.trajectories import TIME, TRAJECTORY
+from sci_reroute.errors import ReRouteError, require_count
+
+Data = xr.Dataset | str | PathLike[str]
+CF_AXES = {
+    LAT: {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+    LON: {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+}
+
+
+def open_data(model: Emulator, data: Data) -> xr.Dataset:
+    """One run over (time, lat, lon), on the model's grid, with CO2 in mol/mol and cftime dates.
+
+    `data` is a Dataset, a netCDF file, a folder of them that follow each other in time, or a zarr store.
+    """
+    opened = data if isinstance(data, xr.Dataset) else open_trajectories(data, join="time")
+    if opened.sizes.get(TRAJECTORY) == 1:
+        opened = opened.squeeze(TRAJECTORY, drop=True)
+    if TIME not in opened.dims or TRAJECTORY in opened.dims:
+        raise ReRouteError(f"Expected {name_of(data)} to be one run over time, found {dict(opened.sizes)}.")
+    try:
+        opened = opened.assign_coords({TIME: as_dates(opened[TIME].values)})
+        require_even_steps(opened[TIME])
+        return _on_grid(ace_of(model).conform(opened))
+    except ReRouteError as error:
+        raise ReRouteError(f"{name_of(data)}: {error}") from None
+
+
+def open_runs(model: Emulator, data: Data | Sequence[Data], names: Sequence[str]) -> list[xr.Dataset]:
+    """One run or several, each of which must have these variables."""
+    sources: Any = data if isinstance(data, list | tuple) else [data]
+    if not sources:
+        raise ReRouteError("Expected one or more runs of data, found none.")
+    return [_only(open_data(model, source), names, name_of(source)) for source in sources]
+
+
+def rollout_data(
+    model: Emulator,
+    data: Data,
+    initial: Data | None = None,
+    starts: Sequence[Any] | str | None = None,
+    steps: int | None = None,
+) -> xr.Dataset:
+    """What `rr.what_if` needs: a trajectory for each starting state, with the forcing that follows it.
+
+    With one start, `time` holds dates. With several it holds the time since `init_time`.
+
+    Args:
+        data: the forcing. If it also holds the state, no `initial` is needed.
+        initial: starting states, along `time` or `sample`, as in Ai2's files and fme's restarts.
+        starts: dates. By default all of those in `initial`, or else the first of `data`.
+        steps: by default, until the forcing ends.
+    """
+    ace, run = ace_of(model), open_data(model, data)
+    forcing = _only(run, list(dict.fromkeys([*ace.drivers, *ace.prescribed])), name_of(data))
+    states = run if initial is None else _open_states(model, initial)
+    if initial is None and (missing := [name for name in ace.state if name not in run]):
+        raise ReRouteError(
+            f"{name_of(data)} has forcing but no starting state: {missing[0]!r} is missing. "
+            "Give one with --initial (initial= in Python)."
+        )
+    holder = name_of(data if initial is None else initial)
+    states = _only(states, ace.state, holder)
+    require_same_calendar(states[TIME].values, holder, run[TIME].values, name_of(data))
+    if starts is None:
+        chosen = np.arange(1 if initial is None else states.sizes[TIME])
+    else:
+        calendar = states[TIME].values[0].calendar
+        dates = [parse_date(start, calendar) for start in ([starts] if isinstance(starts, str) else starts)]
+        chosen = find_dates(states[TIME].values, dates, holder)
+    firsts = find_dates(run[TIME].values, states[TIME].values[chosen], name_of(data))
+    steps = _count_steps(run[TIME].values, int(firsts.max()), steps, name_of(data))
+
+    driven = side_by_side([[Piece(forcing, int(first), steps + 1)] for first in firsts])
+    begun = states.isel({TIME: chosen}).compute()
+    given = (
+        begun.drop_vars(TIME).rename_dims({TIME: TRAJECTORY}).assign_coords({LAT: run[LAT], LON: run[LON]})
+    )
+    # A prescribed state starts from the given one, and only then follows the forcing.
+    followed = [name for name in ace.state if name in ace.prescribed]
+    spliced = [
+        [Piece(begun[followed], index, 1), Piece(forcing[followed], int(first) + 1, steps)]
+        for index, first in enumerate(firsts)
+    ]
+    joined = driven.assign({name: given[name].variable for name in ace.state})
+    joined = joined.assign(
+        {name: values.variable for name, values in side_by_side(spliced).data_vars.items()}
+    )
+    joined = joined.assign_coords({TRAJECTORY: np.arange(len(firsts))})
+    return joined.assign_coords(init_time=(TRAJECTORY, run[TIME].values[firsts]))
+
+
+def describe_variables(model: Emulator) -> dict[str, dict[str, str]]:
+    """The units and long name of each output, as the checkpoint has them, or else as fme does."""
+    ace = ace_of(model)
+    known = get_default_variable_metadata() | dict(ace.dataset_info.variable_metadata)
+    return {name: known[name].as_attrs() for name in ace.outputs if name in known}
+
+
+def name_of(data: Any) -> str:
+    return "the Dataset" if isinstance(data, xr.Dataset) else str(data)
+
+
+def _open_states(model: Emulator, initial: Data) -> xr.Dataset:
+    if isinstance(initial, xr.Dataset):
+        states = initial
+    else:
+        with reading(Path(initial)):
+            states = open_netcdf(Path(initial))
+    try:
+        if TIME not in states.variables or states[TIME].ndim > 1:
+            raise ReRouteError("Expected a variable 'time' that dates each starting state, found none.")
+        dates = as_dates(np.atleast_1d(states[TIME].values))
+        dims, states = states[TIME].dims, states.drop_vars(TIME)
+        if not dims:
+            states = states.expand_dims(TIME)
+        elif dims != (TIME,):
+            states = states.drop_vars(dims, errors="ignore").rename_dims({dims[0]: TIME})
+        # The dates are put back afterwards, since starting states need not be one step apart.
+        return _on_grid(ace_of(model).conform(states)).assign_coords({TIME: dates})
+    except ReRouteError as error:
+        raise ReRouteError(f"{name_of(initial)}: {error}") from None
+
+
+def _on_grid(data: xr.Dataset) -> xr.Dataset:
+    data = data.rename({find_axis(data, axis): axis for axis in (LAT, LON) if find_axis(data, axis) != axis})
+    return data.assign_coords({axis: (axis, data[axis].values, CF_AXES[axis]) for axis in (LAT, LON)})
+
+
+def _only(data: xr.Dataset, names: Sequence[str], holder: str) -> xr.Dataset:
+    if missing := [name for name in names if name not in data.variables]:
+        more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
+        raise ReRouteError(f"The checkpoint needs {missing[:5]}{more}, found missing from {holder}.")
+    kept = data.reset_coords()[list(names)]
+    return kept.assign_coords({dim: data[dim] for dim in (TIME, LAT, LON)})
+
+
+def _count_steps(times: np.ndarray, last_start: int, steps: int | None, holder: str) -> int:
+    available = len(times) - 1 - last_start
+    steps = max(available, 1) if steps is None else steps
+    require_count(steps, "steps")
+    if steps > available:
+        raise ReRouteError(
+            f"The forcing ends early: {holder} stops at {times[-1]}, {available:,} steps after the start at "
+            f"{times[last_start]}. Expected {steps:,}."
+        )
+    return steps

@@ -1,0 +1,140 @@
+"""The configuration that fme's trainer gets."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import dacite
+import torch
+from fme.ace.stepper.single_module import TrainStepper, TrainStepperConfig
+from fme.ace.train.train_config import TrainConfig
+from fme.core.config import update_dict_with_dotlist
+from fme.core.training_history import TrainingHistory
+
+from sci_reroute.ace.checkpoints import weights_for_fme
+from sci_reroute.ace.emulator import AceEmulator, ace_of
+from sci_reroute.ace.plugin import step_of
+from sci_reroute.ace.samples import Samples, SamplesConfig
+from sci_reroute.climate.windows import Piece
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.fast import Precision
+
+UPDATES_PER_ROUND = 500
+VALIDATION_WINDOWS = 256
+ENSEMBLE_LOSS = {"type": "EnsembleLoss", "kwargs": {"crps_weight": 0.9, "energy_score_weight": 0.1}}
+SLOW_METRICS = ("power_spectrum", "snapshot", "mean_map", "ensemble_denorm")
+
+
+@dataclasses.dataclass
+class Recipe:
+    """What decides the weights that training reaches. A resume must repeat it."""
+
+    updates: int
+    batch_size: int
+    horizon: int
+    lr: float
+    seed: int
+    precision: Precision | None
+    overrides: Sequence[str]
+
+    def __post_init__(self) -> None:
+        for name, least in (("updates", 0), ("batch_size", 1), ("horizon", 1), ("seed", 0)):
+            require_count(getattr(self, name), name, least, most=2**31)
+        if not isinstance(self.lr, Real) or not 0 < self.lr < math.inf:
+            raise ReRouteError(f"Expected lr to be a number above zero, found {self.lr!r}.")
+
+    @property
+    def rounds(self) -> int:
+        """fme's epochs, each of which ends with a validation. They share the updates evenly."""
+        most = math.ceil(self.updates / UPDATES_PER_ROUND)
+        return next(count for count in range(most, 0, -1) if self.updates % count == 0)
+
+
+def train_config(
+    model: Emulator, training: list[Piece], validation: list[Piece], recipe: Recipe, out: Path, workers: int
+) -> TrainConfig:
+    ace = ace_of(model)
+    loader = {"batch_size": recipe.batch_size, "num_data_workers": workers}
+    # A warm-up over a twentieth of the updates, then a cosine. The two extra steps keep both phases defined.
+    cycle = {
+        "total_steps": recipe.updates + 2,
+        "pct_start": (2 + recipe.updates // 20) / (recipe.updates + 2),
+    }
+    settings: Any = {
+        "experiment_dir": str(out),
+        "max_epochs": recipe.rounds,
+        "save_checkpoint": True,
+        "checkpoint_every_n_batches": UPDATES_PER_ROUND,
+        "evaluate_before_training": True,
+        "validate_using_ema": True,
+        "ema": {"decay": 0.999},
+        "train_loader": loader,
+        "validation": {"loader": loader, "aggregator": {name: {"enabled": False} for name in SLOW_METRICS}},
+        "train_aggregator": {"spherical_power_spectrum": False, "weighted_rmse": False},
+        "train_evaluation_samples": recipe.batch_size,
+        "stepper_training": {"n_forward_steps": recipe.horizon, "loss": default_loss(ace)},
+        "optimization": {
+            "optimizer_type": "AdamW",
+            "lr": recipe.lr,
+            "kwargs": {"fused": True},
+            "scheduler": {
+                "type": "OneCycleLR",
+                "kwargs": cycle | {"max_lr": recipe.lr, "cycle_momentum": False},
+                "step_each_iteration": True,
+            },
+        },
+        "logging": {
+            "log_to_wandb": False,
+            "log_to_screen": False,
+            "log_to_file": False,
+            "metrics_log_dir": str(out),
+        },
+    }
+    windows = sum(piece.count - recipe.horizon for piece in validation)
+    # Validation never takes more than a tenth of the windows that training does.
+    per_round = recipe.updates // recipe.rounds
+    batches = max(1, min(min(windows, VALIDATION_WINDOWS) // recipe.batch_size, per_round // 10))
+    samples = (
+        Samples(training, recipe.horizon, per_round * recipe.batch_size, recipe.seed),
+        Samples(validation, recipe.horizon, batches * recipe.batch_size),
+    )
+    try:
+        settings = dict(update_dict_with_dotlist(settings, list(recipe.overrides)))
+        trained_on, validated_on = ({"dataset": SamplesConfig.of(each, ace)} for each in samples)
+        settings["train_loader"] = settings["train_loader"] | trained_on
+        settings["validation"]["loader"] = settings["validation"]["loader"] | validated_on
+        settings["stepper"] = {"step": step_of(model, recipe.precision)}
+        config = dacite.from_dict(TrainConfig, settings, dacite.Config(strict=True))
+    except ReRouteError:
+        raise
+    except (dacite.DaciteError, ValueError, TypeError) as error:
+        raise ReRouteError(f"fme refuses the training settings: {error}") from None
+    config.stepper_training = FromWeights.of(config.stepper_training, weights_for_fme(model))
+    return config
+
+
+def default_loss(ace: AceEmulator) -> dict[str, Any]:
+    """The one in the checkpoint. Modern ones keep none, so noise decides: CRPS with it, or else MSE."""
+    return ace.loss or (ENSEMBLE_LOSS if "Noise" in ace.config.builder.type else {"type": "MSE"})
+
+
+@dataclasses.dataclass
+class FromWeights(TrainStepperConfig):
+    """Starts from given weights. Left to itself, fme would start from random ones without a word."""
+
+    @staticmethod
+    def of(config: TrainStepperConfig, weights: dict[str, torch.Tensor]) -> "FromWeights":
+        made = FromWeights(
+            **{field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+        )
+        made.weights = weights
+        return made
+
+    def get_train_stepper(self, stepper_config: Any, dataset_info: Any, *_: Any) -> TrainStepper:
+        return super().get_train_stepper(
+            stepper_config, dataset_info, lambda path: ([self.weights], TrainingHistory())
+        )

@@ -1,0 +1,207 @@
+"""Fine-tune an ACE model with fme's own trainer."""
+
+import dataclasses
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from fme.ace.train.train_config import TrainConfig
+from fme.core.distributed import distributed
+
+from sci_reroute.ace.checkpoints import MODEL_FILE, save, work_alone
+from sci_reroute.ace.emulator import ace_of
+from sci_reroute.ace.jobs import claim_folder, wait_for_all
+from sci_reroute.ace.pickles import plain_data_only, read_checkpoint
+from sci_reroute.ace.plugin import hash_rerouting
+from sci_reroute.ace.reading import Data, open_runs
+from sci_reroute.ace.recipe import Recipe, train_config
+from sci_reroute.ace.samples import split_times
+from sci_reroute.api.assess import after_training, before_training
+from sci_reroute.climate.windows import Piece, side_by_side
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.engine.noise import mix
+from sci_reroute.engine.progress import progress_bar
+from sci_reroute.engine.ranks import Ranks
+from sci_reroute.engine.tensor_files import hash_tensors, weights_of
+from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.fast import Precision
+
+CHECKPOINTS = "training_checkpoints"
+HISTORY = {"val/mean/loss": "validation", "train/mean/loss": "training"}
+
+
+def finetune(
+    model: Emulator,
+    data: Data | Sequence[Data],
+    out: str | PathLike[str],
+    *,
+    validation: Data | Sequence[Data] | None = None,
+    years: str | None = None,
+    validation_years: str | None = None,
+    updates: int = 10_000,
+    batch_size: int | None = None,
+    horizon: int = 2,
+    lr: float = 3e-5,
+    seed: int = 0,
+    calibrate: bool = True,
+    assess: bool = True,
+    precision: Precision | None = "default",
+    workers: int | None = None,
+    overrides: Sequence[str] = (),
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Train an ACE model in place, rerouted or not, and keep the averaged weights that validate best.
+
+    The result is `out/model.tar`. The same call resumes an unfinished run. Under `torchrun` the ranks share
+    each batch.
+
+    Args:
+        data: a run of factual data, or a list of runs.
+        validation: separate runs to validate on.
+        years, validation_years: such as "1940-1995,2011". By default the paper's split of ERA5 where the
+            data cover it, and else the last tenth of each run is held out.
+        batch_size: windows in each update, over all ranks. By default two for each rank.
+        calibrate: fit the pathway's gain first, where the data identify it.
+        assess: keep a summary of the data and run the leftover check, for the assessment of each answer.
+        workers: processes that read data for each rank. By default four with a GPU, and none without.
+        overrides: any other setting of fme's trainer, as in "optimization.max_grad_norm=1".
+
+    Returns:
+        The training and validation losses, by update.
+    """
+    ace, out, ranks = ace_of(model), Path(out), Ranks()
+    batch_size = 2 * ranks.count if batch_size is None else batch_size
+    recipe = Recipe(updates, batch_size, horizon, lr, seed, precision, list(overrides))
+    if batch_size % ranks.count:
+        raise ReRouteError(
+            f"Expected a batch size that {ranks.count} ranks can share evenly, found {batch_size}."
+        )
+    workers = 4 * torch.cuda.is_available() if workers is None else workers
+    require_count(workers, "workers", least=0)
+    names = list(dict.fromkeys([*ace.inputs, *ace.outputs, *ace.prescribed]))
+    runs = open_runs(model, data, names)
+    held_out = [] if validation is None else open_runs(model, validation, names)
+    training, validating = split_times(runs, held_out, horizon, years, validation_years)
+    _check_drivers(model, [*training, *validating])
+
+    identity = dataclasses.asdict(recipe) | {
+        "starting weights": hash_tensors(weights_of(ace)),
+        "pathway or reference": hash_rerouting(model),
+        "calibrate": calibrate and assess,
+        "training data": [_describe(piece) for piece in training],
+        "validation data": [_describe(piece) for piece in validating],
+    }
+    claim_folder(out, "recipe.json", identity, [MODEL_FILE, f"{CHECKPOINTS}/ckpt.tar"], ranks)
+    seen, unseen = (side_by_side([[piece] for piece in pieces]) for pieces in (training, validating))
+    if assess:
+        before_training(model, seen, calibrate=calibrate, validation=unseen)
+    with _fme_ranks():
+        if updates:
+            with _log_to(out / "train.log", ranks.leading), torch.random.fork_rng([]):
+                _train(
+                    train_config(model, training, validating, recipe, out, workers), recipe, ranks, progress
+                )
+            wait_for_all(ranks)
+            _adopt(model, out / CHECKPOINTS / "best_ckpt.tar")
+        if assess:
+            after_training(model, seen, validation=unseen)
+        if ranks.leading:
+            save(model, out / MODEL_FILE)
+        wait_for_all(ranks)
+    return _read_history(out / "metrics.jsonl")
+
+
+def _train(config: TrainConfig, recipe: Recipe, ranks: Ranks, progress: bool) -> None:
+    config.logging.configure_logging(config.experiment_dir, "train.log", config=dataclasses.asdict(recipe))
+    with plain_data_only(), warnings.catch_warnings(), torch.enable_grad():
+        warnings.filterwarnings("ignore", "The GlobalTimer is currently inactive")
+        trainer = config.build_trainer()
+        with progress_bar("Fine-tuning", recipe.updates, progress and ranks.leading) as report:
+
+            def after_update(*_: Any) -> None:
+                report(trainer.num_batches_seen + 1)
+                draw_noise_for(trainer.num_batches_seen + 1)
+
+            def draw_noise_for(update: int) -> None:
+                torch.manual_seed(int(mix(recipe.seed, ranks.index, update)[0]))
+
+            trainer.optimization.optimizer.register_step_post_hook(after_update)
+            draw_noise_for(trainer.num_batches_seen)
+            try:
+                trainer.train()
+            except ValueError as error:
+                if isinstance(error, ReRouteError) or "NaN" not in str(error):
+                    raise
+                raise ReRouteError(
+                    f"Training stopped at update {trainer.num_batches_seen + 1}: {error} Try a lower lr."
+                ) from None
+
+
+def _adopt(model: Emulator, path: Path) -> None:
+    """Take the trained weights, and the grid's coordinates, which a legacy checkpoint lacked."""
+    if not path.is_file():
+        raise ReRouteError(f"Expected a finite validation loss, found none, so {path} was not written.")
+    ace, stepper = ace_of(model), read_checkpoint(path)["stepper"]
+    weights = {key: value for key, value in stepper["step"]["module"].items() if key != "label_encoding"}
+    ace.module.net.load_state_dict({key.removeprefix("module."): value for key, value in weights.items()})
+    ace.describe_grid(type(ace.dataset_info).from_state(stepper["dataset_info"]))
+
+
+def _check_drivers(model: Emulator, pieces: list[Piece]) -> None:
+    for piece in pieces:
+        for name in model.drivers:
+            if piece.run[name].dims == ("time",):
+                values = piece.run[name].values[piece.span]
+                model.check_range(name, float(values.min()), float(values.max()))
+
+
+def _describe(piece: Piece) -> str:
+    """Its dates and a hash of its first time, which is enough to tell one run from another."""
+    first = piece.run.isel(time=piece.first)
+    digest = hash_tensors(
+        {str(name): torch.tensor(values.values) for name, values in first.data_vars.items()}
+    )
+    return f"{piece.dates[0]} to {piece.dates[-1]} ({digest[:12]})"
+
+
+def _read_history(path: Path) -> pd.DataFrame:
+    rows = [json.loads(line) for line in path.read_text().splitlines()] if path.is_file() else []
+    table = (
+        pd.DataFrame(rows).reindex(columns=["step", *HISTORY]).rename(columns=HISTORY | {"step": "update"})
+    )
+    return table.groupby("update").last().dropna(how="all")
+
+
+@contextmanager
+def _fme_ranks() -> Iterator[None]:
+    """Let fme use all the ranks. At the end it parts them."""
+    distributed.singleton = None
+    try:
+        with distributed.Distributed.context():
+            yield
+    finally:
+        work_alone()
+
+
+@contextmanager
+def _log_to(path: Path, leading: bool) -> Iterator[None]:
+    """fme logs through the root logger, whose settings are put back afterwards."""
+    root = logging.getLogger()
+    handler = logging.FileHandler(path) if leading else logging.NullHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    before = root.level, root.handlers
+    root.handlers = [handler]
+    root.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        root.setLevel(before[0])
+        root.handlers = before[1]
+        handler.close()
