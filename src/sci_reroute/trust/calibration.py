@@ -91,7 +91,7 @@ class PathwayFit:
         """Whether the data reject `rival` for a gain, by a relative margin and on held-out folds."""
         margin = max(self.estimates.half_widths(LEVEL_TO_APPLY)[index], by * abs(rival))
         base = self.start[index] + self.shift[index]
-        return abs(self.gains[index] - rival) > margin and self.estimates.beats(index, rival - base)
+        return bool(abs(self.gains[index] - rival) > margin) and self.estimates.beats(index, rival - base)
 
     def _judge(self, index: int, tie: list[str] | None) -> Gain:
         value, drivers = (

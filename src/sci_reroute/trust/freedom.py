@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sci_reroute.trust.polynomials import polynomial, residuals, standardise
+from sci_reroute.trust.polynomials import exponents, monomials, polynomial, residuals, standardise
 from sci_reroute.trust.sampling import Sample, Table, evenly
 
 LEAST_SCATTER = 0.02  # As a share of the driver's standard deviation. Less counts as none.
@@ -81,7 +81,7 @@ def _is_function(driver: np.ndarray, inputs: np.ndarray, group: np.ndarray, leas
     some = evenly(len(driver), MOST_POINTS)
     scatter, evidence = _scatter_about_a_surface(driver[some], inputs[some], least)
     return evidence < LEAST_EVIDENCE or _miss_of_neighbours(driver, inputs, group) < max(
-        scatter / 4, least / 2
+        0.3 * scatter, least / 2
     )
 
 
@@ -101,14 +101,21 @@ def _scatter_about_a_surface(driver: np.ndarray, inputs: np.ndarray, least: floa
 
 
 def _miss_of_neighbours(driver: np.ndarray, inputs: np.ndarray, group: np.ndarray) -> float:
-    """How far neighbours from other groups miss the driver, away from the few places where it may jump."""
+    """How far neighbours from other groups typically miss the driver, whatever it does at a jump or a pole."""
     asked, known = evenly(len(driver), MOST_POINTS), evenly(len(driver), MOST_NEIGHBOURS)
     dimensions = inputs.shape[1]
-    count = 1 + 2 * dimensions
     distance = cdist(inputs[asked], inputs[known]) + 1e9 * (group[asked, None] == group[known])
-    nearest = known[np.argpartition(distance, range(count), axis=1)[:, :count]]
-    offsets = inputs[nearest] - inputs[asked, None]
-    planes = np.linalg.pinv(np.concatenate([np.ones_like(offsets[..., :1]), offsets], axis=-1))
-    guesses = np.stack([driver[nearest[:, 0]], (planes[:, 0] * driver[nearest]).sum(1)])
-    near_a_jump = min(0.5, 0.05 + 3 / len(known) ** (1 / dimensions))
-    return float(np.quantile(np.abs(guesses - driver[asked]), 1 - near_a_jump, axis=1).min())
+    nearest = known[np.argpartition(distance, range(4 * dimensions), axis=1)[:, : 4 * dimensions]]
+    offsets = (inputs[nearest] - inputs[asked, None]).reshape(-1, dimensions)
+    misses = []
+    for degree, count in ((0, 1), (1, 2 * dimensions), (1, 1 + 2 * dimensions), (2, 4 * dimensions)):
+        terms = [term for each in range(degree + 1) for term in exponents(dimensions, each, 3)]
+        local = monomials(offsets, terms).reshape(*nearest.shape, -1)[:, :count]
+        guesses = (np.linalg.pinv(local)[:, 0] * driver[nearest[:, :count]]).sum(1)
+        misses.append(np.abs(guesses - driver[asked]))
+    miss = np.quantile(misses, 1 - min(0.5, 0.05 + 3 / len(known) ** (1 / dimensions)), axis=1).min()
+    # A free driver with few levels often matches its neighbour by chance, so the median is for the others.
+    _, level, counts = np.unique(driver, return_inverse=True, return_counts=True)
+    if (lone := counts[level[asked]] == 1).sum() >= FEWEST_POINTS:
+        miss = min(miss, np.median(np.array(misses)[:, lone], axis=1).min())
+    return float(miss)
