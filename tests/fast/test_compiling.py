@@ -1,20 +1,50 @@
-"""When a step is compiled, and that the job survives either way. Nothing here runs a C++ compiler."""
+"""What is compiled and when, and that a job's guarantees survive it. Nothing here runs a C++ compiler."""
 
-import functools
+import logging
 
 import pytest
 import torch
 import torch.nn.functional as F
+import xarray as xr
 from neuralop.models import FNO
+from torch import nn
+from torch.utils._pytree import tree_map_only
+from toys import linear_emulator, relaxation, relaxation_data, same_weights, weights
 
-from sci_reroute.fast import CompiledWhenItPays, accelerate, compiling
+import sci_reroute as rr
+from sci_reroute.fast import Job, accelerate, compile_networks, estimate, fixed_weights
 from sci_reroute.fast.gelu import RationalGelu
 
-LONG_JOB = 10**12
+DATA = relaxation_data(trajectories=5, steps=12)
+SWEEP = {"a": lambda a: a + xr.DataArray([1.0, 0.0], dims="shift")}
+CPU = torch.device("cpu")
 
 
-def double(fields):
-    return {"u": 2 * fields["u"]}
+class Compiler:
+    """Stands for one whose results differ in the last digits. With it, ten steps are a long job."""
+
+    def __init__(self):
+        self.graphs, self.calls, self.error, self.stop_at = 0, 0, 3e-7, None
+
+    def __call__(self, function, **options):
+        self.graphs += 1
+
+        def compiled(*arguments):
+            self.calls += 1
+            if self.calls == self.stop_at:
+                raise KeyboardInterrupt
+            return tree_map_only(torch.Tensor, lambda x: x * (1 + self.error), function(*arguments))
+
+        return compiled
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    monkeypatch.setattr(estimate, "SAVINGS", {"cpu": estimate._Savings(0, 0, call=-1)})
+    monkeypatch.setattr(estimate, "WAIT_SECONDS", 9.5)
+    monkeypatch.setattr(estimate, "WAIT_SECONDS_PER_OPERATION", 0)
+    monkeypatch.setattr(torch, "compile", Compiler())
+    return torch.compile
 
 
 @pytest.fixture
@@ -26,70 +56,113 @@ def graphs(monkeypatch):
         traced.append(graph)
         return graph
 
-    torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", lambda step, **_: real(step, backend=backend, dynamic=False))
+    monkeypatch.setattr(torch, "compile", lambda step, options, **rest: real(step, backend=backend, **rest))
     return traced
 
 
-@pytest.mark.parametrize(("calls", "pays"), [(1_000, False), (100_000, True)])
-def test_only_a_long_job_is_compiled(calls, pays, graphs, monkeypatch):
-    ticks = iter(range(10**6))
-    monkeypatch.setattr(compiling, "_clock", lambda device: next(ticks) * 0.01)
-    step = CompiledWhenItPays(double, calls)
-    for _ in range(300):
-        assert step({"u": torch.ones(2)})["u"].tolist() == [2, 2]
-    assert step.compiled == pays
-    assert len(graphs) == pays
+def rerouted(pathway=None):
+    return rr.ReRouted(linear_emulator(), {"a": 0.5}, pathway or rr.Linear("a", {"x": 1.0}))
 
 
-def test_a_rare_shape_is_not_compiled(graphs):
-    step = CompiledWhenItPays(double, LONG_JOB)
-    for size in [4] * 6 + [3] + [4]:
-        assert len(step({"u": torch.ones(size)})["u"]) == size
-    assert len(graphs) == 1
-
-
-def test_a_failing_compiler_is_tried_once(monkeypatch):
-    attempts = []
-
-    def no_compiler(graph, inputs, **options):
-        attempts.append(graph)
-        raise FileNotFoundError("g++")
-
-    torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=no_compiler))
-    step = CompiledWhenItPays(double, LONG_JOB)
-    for _ in range(8):
-        assert step({"u": torch.ones(2)})["u"].tolist() == [2, 2]
-    assert len(attempts) == 1
-    assert not step.compiled
-
-
-def test_a_mistake_in_the_step_is_raised_as_it_is(graphs):
-    def checked(x):
-        if x.isnan().any():
-            raise ValueError("not a number")
-        return x
-
-    step = CompiledWhenItPays(checked, LONG_JOB)
-    for _ in range(5):
-        step(torch.ones(1))
-    with pytest.raises(ValueError, match="not a number"):
-        step(torch.tensor([torch.nan]))
-
-
-@torch.no_grad()
-def test_an_fno_is_one_graph_and_each_job_sees_the_current_weights(graphs):
+def small_fno():
     torch.manual_seed(0)
-    net = FNO(n_modes=(4, 4), in_channels=2, out_channels=2, hidden_channels=4, n_layers=1)
-    fast, x = accelerate(net), torch.randn(2, 2, 8, 8)
-    for _ in range(2):
-        step = CompiledWhenItPays(fast, LONG_JOB, weights_fixed=True)
-        for _ in range(6):
-            torch.testing.assert_close(step(x), net(x))
-        assert step.compiled
-        net.fno_blocks.convs[0].weight.tensor.data.mul_(5)
-    assert len(graphs) == 1
+    return FNO(n_modes=(4, 4), in_channels=2, out_channels=2, hidden_channels=4, n_layers=1)
+
+
+def test_only_a_long_job_is_compiled(compiler):
+    rr.what_if(rerouted(), DATA, SWEEP, steps=9)
+    rr.what_if(rerouted(), DATA, SWEEP, precision=None)
+    assert compiler.graphs == 0
+    rr.what_if(rerouted(), DATA, SWEEP, steps=10)
+    assert (compiler.graphs, compiler.calls) == (1, 1 + 10)
+
+
+@pytest.mark.parametrize(("steps", "pays"), [(10_000, False), (1_000_000, True)])
+def test_a_sweep_of_an_fno_pays_from_minutes_on(steps, pays):
+    net = accelerate(FNO(n_modes=(16, 16), in_channels=3, out_channels=1, hidden_channels=16))
+    with torch.no_grad(), estimate.Work(rows=1) as work:
+        net(torch.zeros(1, 3, 32, 32))
+    assert work.pays_to_compile(Job(CPU, 32, steps // 32)) == pays
+
+
+def test_a_users_code_is_never_compiled(compiler):
+    hooked = linear_emulator()
+    hooked.module.net.register_forward_hook(lambda *_: None)
+    constrained = linear_emulator(constrain=lambda predicted, *_: predicted)
+    own_pathway = rerouted(lambda fields, reference: {"x": fields["a"] - reference["a"]})
+    for model in (relaxation(), hooked, constrained, own_pathway):
+        rr.what_if(model, DATA, SWEEP)
+    assert compiler.graphs == 0
+
+
+def test_a_compiled_rollout_ignores_its_chunks_and_resumes_exactly(compiler, tmp_path):
+    options = {"do": SWEEP, "start": 2, "batch_size": 4}
+    expected = rr.what_if(rerouted(), DATA, **options)
+    assert compiler.calls == 1 + 12 * 4  # Every tile of every step.
+    assert (expected.effect["x"][1] == 0).all()
+    options |= {"chunk": 1, "out": tmp_path / "answer.nc", "restart_seconds": 0}
+    compiler.stop_at = compiler.calls + 1 + 11 * 4 + 1  # What is left would not be worth compiling.
+    with pytest.raises(KeyboardInterrupt):
+        rr.what_if(rerouted(), DATA, **options)
+    resumed = rr.what_if(rerouted(), DATA, **options)
+    assert compiler.calls == compiler.stop_at + 1 + 4
+    assert (resumed.counterfactual["x"] == expected.counterfactual["x"]).all()
+
+
+def test_compiled_training_resumes_exactly(compiler, tmp_path):
+    unbroken, resumed, options = rerouted(), rerouted(), {"horizon": 2, "updates": 10, "batch_size": 8}
+    rr.finetune(unbroken, DATA, **options)
+    assert compiler.calls == 1 + 10 * 2
+    compiler.stop_at = 2 * compiler.calls
+    with pytest.raises(KeyboardInterrupt):
+        rr.finetune(resumed, DATA, out=tmp_path, **options)
+    rr.finetune(resumed, DATA, out=tmp_path, **options)
+    assert compiler.calls == compiler.stop_at + 1 + 2
+    assert same_weights(weights(resumed), weights(unbroken))
+
+
+@pytest.mark.parametrize("error", [1e-3, None], ids=["a wrong result", "no compiler"])
+def test_a_job_goes_on_if_compiling_fails(error, compiler):
+    compiler.error = error
+    found = rr.what_if(rerouted(), DATA, SWEEP)
+    assert compiler.calls == 1
+    xr.testing.assert_equal(found.effect, rr.what_if(rerouted(), DATA, SWEEP, precision=None).effect)
+
+
+def test_an_fno_inside_a_noisy_step_is_one_graph_and_sees_the_current_weights(graphs, monkeypatch):
+    class Noisy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = small_fno()
+
+        def forward(self, x):
+            return self.net(x + torch.randn_like(x))
+
+    monkeypatch.setattr(estimate.Work, "pays_to_compile", lambda *_: True)
+    data = xr.Dataset({name: (("time", "x", "y"), torch.rand(1, 8, 8).numpy()) for name in "uv"})
+    model = rr.Emulator.from_channels(Noisy(), ["u", "v"], ["u", "v"])
+    for jobs in (1, 2):
+        found, expected = (
+            rr.what_if(model, data, steps=3, members=2, precision=precision).factual
+            for precision in ("default", None)
+        )
+        xr.testing.assert_allclose(found, expected, atol=1e-5)
+        assert len(graphs) == jobs
+        model.module.net.net.fno_blocks.convs[0].weight.tensor.data.mul_(5)
+
+
+def test_a_traced_fno_has_the_same_gradients_from_one_graph(graphs, caplog):
+    net, x = small_fno(), torch.randn(2, 2, 8, 8)
+    fast = compile_networks(accelerate(net), Job(CPU, 2, 1, training=True, chained=True))
+    with caplog.at_level(logging.INFO, "sci_reroute"):
+        for _ in range(2):
+            found, expected = (
+                torch.autograd.grad(f(f(x)).square().sum(), net.parameters()) for f in (fast, net)
+            )
+            torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+            with torch.no_grad(), fixed_weights():  # As in a validation.
+                torch.testing.assert_close(fast(x), net(x))
+    assert caplog.records[-1].compiled and len(graphs) == 1
 
 
 def test_the_compiled_gelu_and_its_slope_are_exact_to_float32():
@@ -99,15 +172,3 @@ def test_the_compiled_gelu_and_its_slope_are_exact_to_float32():
     (found.sum() + expected.sum()).backward()
     assert ((found - expected).abs() <= 3e-7 * x.abs()).all()
     assert (x.grad - exact.grad).abs().max() < 5e-7
-
-
-def test_a_traced_fno_has_the_same_gradients(graphs):
-    torch.manual_seed(0)
-    net = FNO(n_modes=(4, 4), in_channels=2, out_channels=2, hidden_channels=4, n_layers=1)
-    step, x = CompiledWhenItPays(accelerate(net), LONG_JOB), torch.randn(2, 2, 8, 8)
-    for _ in range(compiling.TIMED_CALLS):
-        step(x)
-    found, expected = (torch.autograd.grad(f(x).square().sum(), net.parameters()) for f in (step, net))
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
-    assert step.compiled
-    assert len(graphs) == 1

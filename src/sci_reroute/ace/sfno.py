@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from sci_reroute.fast.pointwise import activate, channel_map, is_float32
 from sci_reroute.fast.spectral import SpectralLayer, sphere
-from sci_reroute.fast.swapping import Precision, is_plain, register, twin
+from sci_reroute.fast.swapping import NETWORKS, Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
 
 _ACTIVATIONS: dict[type, Callable[[Tensor], Tensor]] = {nn.GELU: F.gelu, nn.ReLU: F.relu, nn.SiLU: F.silu}
@@ -207,4 +207,5 @@ def _convert_net(net: Any, precision: Precision) -> nn.Module:
 for _family, _fast in ((ace2, FastBlock), (ace2s, FastConditionedBlock)):
     register(_family.FourierNeuralOperatorBlock, _convert_block)
     register(_fast, _convert_block)
+    NETWORKS.add(_family.SphericalFourierNeuralOperatorNet)
     register(_family.SphericalFourierNeuralOperatorNet, _convert_net)

@@ -1,7 +1,7 @@
 """Adapts a `(batch, channel, *space)` network to named fields."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,15 @@ from sci_reroute.core.fields import Constants, Fields, constant, lagged
 from sci_reroute.errors import ReRouteError
 
 Statistics = Mapping[str, Any] | Sequence[float]
+
+
+class Scaling(NamedTuple):
+    """The inputs' statistics as (1, channel, *space), and each output's own."""
+
+    mean: Tensor
+    std: Tensor
+    output_means: list[Tensor]
+    output_scales: list[Tensor]
 
 
 class Channels(nn.Module):
@@ -47,29 +56,34 @@ class Channels(nn.Module):
         self.output_scale = Constants({name: scales[name].clone() for name in outputs})
 
     def forward(self, fields: Fields) -> Fields:
-        channels = [
-            (fields[key] - _like(self.mean[name], fields[key])) / _like(self.std[name], fields[key])
-            for key, name in self.channels.items()
-        ]
-        stacked = torch.stack(torch.broadcast_tensors(*channels), dim=1)
-        result = self.net(stacked)
+        stacked, (mean, std, output_means, output_scales) = self.stack([fields[key] for key in self.channels])
+        result = self.net((stacked - mean).div_(std))
         if result.dim() != stacked.dim() or result.shape[1] != len(self.outputs):
             raise ReRouteError(
                 f"Expected the network to return (batch, {len(self.outputs)}, *space), a channel for each of "
                 f"{list(self.outputs)}, found {tuple(result.shape)} for the input {tuple(stacked.shape)}."
             )
+        channels = zip(self.outputs, result.unbind(1), output_means, output_scales, strict=True)
         return {
-            name: torch.addcmul(
-                fields[name] if name in self.changed else _like(self.mean[name], channel),
-                channel,
-                _like(self.output_scale[name], channel),
-            )
-            for name, channel in zip(self.outputs, result.unbind(1), strict=True)
+            name: torch.addcmul(fields[name] if name in self.changed else output_mean, channel, scale)
+            for name, channel, output_mean, scale in channels
         }
 
+    def stack(self, fields: list[Tensor]) -> tuple[Tensor, Scaling]:
+        stacked = torch.stack(torch.broadcast_tensors(*fields), dim=1)
+        return stacked, self.scaling(stacked)
 
-def _like(statistic: Tensor, field: Tensor) -> Tensor:
-    return statistic.to(field.dtype)
+    def scaling(self, stacked: Tensor) -> Scaling:
+        """The statistics, in the type of the stacked inputs."""
+
+        def listed(statistics: Constants, names: Iterable[str]) -> list[Tensor]:
+            return [statistics[name].to(stacked.dtype) for name in names]
+
+        # The means get the shape of the standard deviations, which lets `forward` divide in place.
+        names, axes = self.channels.values(), stacked.new_empty([1] * (stacked.dim() - 1))
+        _, *both = torch.broadcast_tensors(axes, *listed(self.mean, names), *listed(self.std, names))
+        mean, std = torch.stack(both, dim=1).chunk(2, dim=1)
+        return Scaling(mean, std, listed(self.mean, self.outputs), listed(self.output_scale, self.outputs))
 
 
 def _by_name(statistics: Statistics | None, names: list[str], what: str) -> Fields:

@@ -1,6 +1,8 @@
 """Factual windows for training: which are usable, which are held out, and their tensors."""
 
 import hashlib
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,10 +27,20 @@ class Batch:
     drivers: Fields
     prescribed: Fields
     targets: Fields
+    incomplete: Collection[str] = ()  # The targets that may hold NaN.
 
     def first_inputs(self) -> Fields:
         """All that the emulator takes at the first step."""
         return self.initial | {name: values[0] for name, values in self.drivers.items()}
+
+    def split(self, sizes: list[int]) -> list["Batch"]:
+        """Consecutive batches of these sizes, which share this one's memory."""
+        parts = [Batch({}, {}, {}, {}, self.incomplete) for _ in sizes]
+        for group, axis in (("initial", 0), ("drivers", 1), ("prescribed", 1), ("targets", 1)):
+            for name, values in getattr(self, group).items():
+                for part, piece in zip(parts, values.split_with_sizes(sizes, axis), strict=True):
+                    getattr(part, group)[name] = piece
+        return parts
 
 
 @dataclass
@@ -74,6 +86,13 @@ class Windows:
             drivers={feed.name: values for feed, values in fed.items() if not feed.prescribed},
             prescribed={feed.name: values for feed, values in fed.items() if feed.prescribed},
             targets={name: read(name, self.model.lead, self.horizon) for name in self.targets},
+            incomplete={name for name in self.targets if self.surveys[name].known_share < 1},
+        )
+
+    @property
+    def values_per_window(self) -> int:
+        return (self.horizon + self.model.history) * sum(
+            math.prod(self.data.shape(name)) for name in self.surveys
         )
 
     @property

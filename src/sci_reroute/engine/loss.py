@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from sci_reroute.core.fields import Fields
-from sci_reroute.data.windows import Windows
+from sci_reroute.data.windows import Batch, Windows
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.stepper import Position, Stepper
 
@@ -22,30 +22,33 @@ class RolloutLoss:
     """
 
     def __init__(self, stepper: Stepper, windows: Windows) -> None:
-        self.stepper = stepper
+        self.stepper, self.horizon = stepper, windows.horizon
         self.scales = {name: windows.scale(name) for name in windows.targets}
         self.known = {name: windows.surveys[name].known_share for name in windows.targets}
 
     def share(self, windows: Windows, chosen: Tensor, seeds: np.ndarray | None, among: int) -> Tensor:
         """What the chosen windows add to the mean loss of `among`. `seeds` has one each, if there is noise."""
-        members = 2 if self.stepper.stochastic else 1
-        batch = windows.batch(chosen if members == 1 else chosen.repeat(members), self.stepper.device)
+        repeated = chosen.repeat(2) if self.stepper.stochastic else chosen
+        return self.of(windows.batch(repeated, self.stepper.device), seeds, len(chosen) / among)
+
+    def of(self, batch: Batch, seeds: np.ndarray | None, share: float) -> Tensor:
+        """`share` of the batch's loss. With noise, the batch holds its windows twice, and `seeds` once."""
         if seeds is not None:
-            seeds = mix(seeds, np.arange(members)[:, None]).ravel()
-        position = Position(batch.initial, {})
-        weight = len(chosen) / (among * windows.horizon * len(self.scales))
-        terms = []
-        for step in range(windows.horizon):
-            step_seeds = None if seeds is None else mix(seeds, step)
+            seeds = mix(seeds, np.arange(2)[:, None]).ravel()
+        position, rollout = Position(batch.initial, {}), []
+        for step in range(self.horizon):
+            drivers, prescribed = _at(batch.drivers, step), _at(batch.prescribed, step)
             outputs, position = self.stepper(
-                position, _at(batch.drivers, step), _at(batch.prescribed, step), step_seeds
+                position, drivers, prescribed, None if seeds is None else mix(seeds, step)
             )
-            for name, target in _at(batch.targets, step).items():
-                error = (outputs[name] - target) / self.scales[name]
-                if windows.surveys[name].known_share < 1:
-                    error = torch.where(target.isnan(), 0, error)
-                score = error * error if members == 1 else _fair_crps(*error.chunk(2))
-                terms.append(score.mean() * (weight / self.known[name]))
+            rollout.append(outputs)
+        terms = []
+        for name, target in batch.targets.items():
+            error = (torch.stack([outputs[name] for outputs in rollout]) - target).div_(self.scales[name])
+            if name in batch.incomplete:
+                error = torch.where(target.isnan(), 0, error)
+            score = _fair_crps(*error.chunk(2, dim=1)) if self.stepper.stochastic else error * error
+            terms.append(score.sum() * (share / (score.numel() * len(self.scales) * self.known[name])))
         return sum(terms[1:], terms[0])
 
 

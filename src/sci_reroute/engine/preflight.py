@@ -15,6 +15,7 @@ from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.engine.noise import global_generators
 from sci_reroute.engine.stepper import Position, Stepper, map_fields
 from sci_reroute.errors import ReRouteError
+from sci_reroute.fast import Work, fixed_weights
 
 # Rows are stepped in tiles: on a CPU to keep activations in cache, on a GPU to bound its memory.
 CELLS_PER_TILE = {"cpu": 2**15, "cuda": 2**19}
@@ -32,8 +33,13 @@ def running(model: Emulator, device: str | torch.device | None = None) -> Iterat
         device = home if home.type != "cpu" or not torch.cuda.is_available() else "cuda"
     target = torch.empty(0, device=device).device  # With its index filled in.
     modes = [(module, module.training) for module in model.modules()]
+    differentiating = torch.is_grad_enabled()
     try:
-        with torch.random.fork_rng([target] if target.type == "cuda" else []):
+        with (
+            torch.random.fork_rng([target] if target.type == "cuda" else []),
+            torch.inference_mode(False),  # Its tensors cannot show that they were changed in place.
+            torch.set_grad_enabled(differentiating),
+        ):
             model.to(target).eval()
             yield target
     finally:
@@ -51,7 +57,7 @@ def tile_rows(data: Trajectories, device: torch.device) -> int:
 def preflight(
     stepper: Stepper, data: Trajectories, initial: Fields, drivers: Fields, prescribed: Fields
 ) -> Fields:
-    """Check the pathway and the outputs' shapes, and set `stepper.noise`. Returns the trial's outputs."""
+    """Check the pathway and the outputs' shapes, and tell the stepper what it needs. Returns the trial's outputs."""
     model = stepper.model
     rows = min(2, stepper.tile)
 
@@ -68,7 +74,14 @@ def preflight(
                 "changed in place. Write x = x + y rather than x += y."
             )
         _check_shapes(model, data, outputs, after.carry, rows)
+        stepper.carries = bool(after.carry)
         return outputs
+
+    def counted_trial() -> Fields:
+        """Never the first one, which also sets up what later steps reuse."""
+        stepper.work = Work(rows)
+        with fixed_weights(), stepper.work:
+            return trial()
 
     before = [generator.get_state() for generator in global_generators(stepper.device)]
     try:
@@ -89,10 +102,10 @@ def preflight(
         stepper.noise = "alone"
         outputs = trial()
         stepper.noise = "batched"
-        if rows > 1 and agree(outputs, trial()):
+        if rows > 1 and agree(outputs, counted_trial()):
             return outputs
         stepper.noise = "alone"
-    if not agree(outputs, trial()):
+    if not agree(outputs, counted_trial()):
         raise ReRouteError(
             "The emulator gave two answers for the same inputs and seed, so the arms could not share their noise. "
             "Draw noise from torch's global generator, and keep memory between steps in the carry."

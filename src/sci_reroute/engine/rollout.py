@@ -1,7 +1,9 @@
 """The rollout loop: every arm, member and trajectory in one batch, as a stream of chunks in time."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -12,11 +14,14 @@ from sci_reroute.core.fields import Fields
 from sci_reroute.data.files.time_axis import show_time
 from sci_reroute.data.forcing import Feed, Forcing
 from sci_reroute.engine.noise import label_numbers, mix
+from sci_reroute.engine.overlap import overlapped, upload
 from sci_reroute.engine.preflight import preflight
 from sci_reroute.engine.stepper import Position, Stepper, map_fields
 from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.fast import fixed_weights
 
 BYTES_PER_CHUNK = 2**24
+GPU_CHUNK_FACTOR = 16
 MOST_STEPS_PER_CHUNK = 512
 MOST_BYTES_PER_STEP = 2**32
 
@@ -73,10 +78,10 @@ class Rollout:
         self.trial = preflight(stepper, data, self.position.fields, drivers, prescribed)
         self.shapes = {name: tuple(self.trial[name].shape[1:]) for name in self.model.outputs}
         step_bytes = rows * sum(values[0].nbytes for values in (self.trial | drivers | prescribed).values())
-        self.chunk = (
-            max(1, min(BYTES_PER_CHUNK // step_bytes, MOST_STEPS_PER_CHUNK)) if chunk is None else chunk
-        )
+        room = BYTES_PER_CHUNK * (1 if stepper.device.type == "cpu" else GPU_CHUNK_FACTOR)
+        self.chunk = max(1, min(room // step_bytes, MOST_STEPS_PER_CHUNK)) if chunk is None else chunk
         require_count(self.chunk, "chunk")
+        stepper.plan(rows, forcing.steps)
         if stepper.stochastic:
             row_seeds = mix(seed, label_numbers(data.labels), np.array(members)[:, None])
             self._seeds = np.broadcast_to(row_seeds, self.layout).ravel()
@@ -89,8 +94,8 @@ class Rollout:
         if self.done < lead:
             self.done = lead
             yield self._initial_chunk()
-        while (first := self.done - lead) < self.forcing.steps:
-            fields = self._advance(first, min(first + self.chunk, self.forcing.steps))
+        for first, fields, position, diverged in overlapped(self._stretches(), self.stepper.device):
+            self.position, self.diverged = position, diverged
             good, failure = self._find_blow_up(fields, first)
             self.done += good
             self.failed = failure is not None
@@ -99,48 +104,74 @@ class Rollout:
             if failure:
                 raise failure
 
-    @torch.no_grad()
-    def _advance(self, first: int, stop: int) -> Fields:
-        read = {feed: self.forcing.read(feed, first, stop) for feed in self.forcing.feeds}
-        twins = self._factual_twins(read, stop - first)
-        spread = {feed: self._spread(values) for feed, values in read.items()}
-        fed = {feed: values.unbind() * ((stop - first) // len(values)) for feed, values in spread.items()}
-        results = []
-        for index, step in enumerate(range(first, stop)):
-            drivers, prescribed = self._split({feed: values[index] for feed, values in fed.items()})
-            seeds = mix(self._seeds, step) if self.stepper.stochastic else None
-            outputs, self.position = self.stepper(self.position, drivers, prescribed, seeds)
-            if (source := twins[index]) is not None:
-                outputs = map_fields(outputs, itemgetter(source))
-                self.position = self.position.map(itemgetter(source))
-            results.append(outputs)
-        return {
-            name: torch.stack([outputs[name] for outputs in results]).view(stop - first, *self.layout, *shape)
-            for name, shape in self.shapes.items()
-        }
+    def _stretches(self) -> Iterator[tuple[int, Fields, Position, Tensor]]:
+        """Each chunk's first step and outputs, and how things stand after it. A GPU runs one ahead."""
+        position, diverged = self.position, self.diverged
+        for first in range(self.done - self.model.lead, self.forcing.steps, self.chunk):
+            steps = range(first, min(first + self.chunk, self.forcing.steps))
+            read = {feed: self.forcing.read(feed, first, steps.stop) for feed in self.forcing.feeds}
+            apart = _divergence(diverged, read, len(steps))
+            with torch.no_grad(), fixed_weights():
+                fields, position = self._advance(position, steps, read, apart)
+            diverged = apart[-1].clone()
+            yield first, fields, position, diverged
 
-    def _factual_twins(self, read: dict[Feed, Tensor], steps: int) -> list[Tensor | None]:
-        """For each step, the row that each row copies, or None if every row stands on its own.
-
-        Until its drivers first differ, a counterfactual row is the factual one. Matrix products round
+    def _advance(
+        self, position: Position, steps: range, read: dict[Feed, Tensor], apart: Tensor
+    ) -> tuple[Fields, Position]:
+        """Until its drivers first differ, a counterfactual row is the factual one. Matrix products round
         differently from row to row, and chaos would grow that into a false effect, so it is copied.
         """
-        if self.diverged.all():
-            return [None] * steps
-        diverged = self.diverged.expand(steps, -1, -1).clone()
-        for values in read.values():
-            if values.shape[1] > 1:
-                differs = (values != values[:, :1]) & ~values.isnan()
-                diverged |= differs.reshape(*differs.shape[:3], -1).any(-1)
-        diverged = diverged.cummax(0).values
-        self.diverged = diverged[-1]
-        rows = torch.arange(int(np.prod(self.layout))).view(self.layout)
-        return [
-            None
-            if apart.all()
-            else torch.where(apart[:, None], rows, rows[:1]).flatten().to(self.stepper.device)
-            for apart in diverged
+        fed = {feed: self._spread(values) for feed, values in read.items()}
+        changes = ((apart[1:] != apart[:-1]).flatten(1).any(1).nonzero()[:, 0] + 1).tolist()
+        everyone, factual_rows = math.prod(self.layout), math.prod(self.layout[1:])
+        results: list[Fields] = []
+        for first, stop in pairwise([0, *changes, len(steps)]):
+            # While no arm has diverged, the factual one is stepped alone, unless that would miss the graph.
+            alone = not apart[first, 1:].any() and self.stepper.compiled_rows is None
+            rows = slice(factual_rows if alone else everyone)
+            given = {
+                feed: values[first:stop, rows] if len(values) > 1 else values[:, rows]
+                for feed, values in fed.items()
+            }
+            outputs, position = self._run(position.map(itemgetter(rows)), steps[first:stop], given, rows)
+            if not apart[first].all():
+                source = self._sources(apart[first])
+                outputs = map_fields(outputs, itemgetter((slice(None), source)))
+                position = position.map(itemgetter(source))
+            results.append(outputs)
+        joined = (
+            results[0]
+            if len(results) == 1
+            else {name: torch.cat([part[name] for part in results]) for name in self.shapes}
+        )
+        return {
+            name: joined[name].view(len(steps), *self.layout, *shape) for name, shape in self.shapes.items()
+        }, position
+
+    def _run(
+        self, position: Position, steps: range, fed: dict[Feed, Tensor], rows: slice
+    ) -> tuple[Fields, Position]:
+        """The outputs as (step, row, *space). A feed that is constant has one entry."""
+        drivers, prescribed = self._split({feed: values[0] for feed, values in fed.items()})
+        varying = [
+            (prescribed if feed.prescribed else drivers, feed.name, values.unbind())
+            for feed, values in fed.items()
+            if len(values) > 1
         ]
+        results, stepper = [], self.stepper
+        for index, step in enumerate(steps):
+            for group, name, series in varying:
+                group[name] = series[index]
+            seeds = mix(self._seeds[rows], step) if stepper.stochastic else None
+            outputs, position = stepper(position, drivers, prescribed, seeds)
+            results.append(outputs)
+        return {name: torch.stack([outputs[name] for outputs in results]) for name in self.shapes}, position
+
+    def _sources(self, apart: Tensor) -> Tensor:
+        """For each row, itself if it has diverged, and else its factual twin."""
+        rows = torch.arange(math.prod(self.layout)).view(self.layout)
+        return upload(torch.where(apart[:, None], rows, rows[:1]).flatten(), self.stepper.device)
 
     def _find_blow_up(self, fields: Fields, first: int) -> tuple[int, BlowUp | None]:
         """How many of these steps are finite. Also blanks the trajectories whose data have ended."""
@@ -187,10 +218,22 @@ class Rollout:
     def _spread(self, values: Tensor) -> Tensor:
         """From (step, arm, trajectory, *space) to (step, row, *space), on the device."""
         space = values.shape[3:]
-        values = values.to(self.stepper.device)[:, :, None].expand(-1, *self.layout, *space)
+        values = upload(values, self.stepper.device)[:, :, None].expand(-1, *self.layout, *space)
         return values.reshape(len(values), -1, *space).contiguous()
 
     @staticmethod
     def _split(fed: dict[Feed, Tensor]) -> tuple[Fields, Fields]:
         drivers = {feed.name: values for feed, values in fed.items() if not feed.prescribed}
         return drivers, {feed.name: values for feed, values in fed.items() if feed.prescribed}
+
+
+def _divergence(before: Tensor, read: dict[Feed, Tensor], steps: int) -> Tensor:
+    """(step, arm, trajectory): whether the drivers have differed from the factual ones, up to that step."""
+    apart = before.expand(steps, -1, -1)
+    if before.all():
+        return apart
+    for values in read.values():
+        if values.shape[1] > 1:
+            differs = (values != values[:, :1]) & ~values.isnan()
+            apart = apart | differs.reshape(*differs.shape[:3], -1).any(-1)
+    return apart.cummax(0).values

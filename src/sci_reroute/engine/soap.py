@@ -1,6 +1,7 @@
 """SOAP (Vyas et al. 2024, arXiv 2409.11321): Adam in the eigenbasis of the gradients' covariance."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,7 +9,8 @@ from torch import Tensor
 from sci_reroute.engine.tensor_files import as_real
 
 DECAY = 0.95  # of every running mean
-EPSILON = 1e-12
+ADAM: dict[str, Any] = {"beta1": DECAY, "beta2": DECAY, "eps": 1e-12}
+ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
 LONGEST_ROTATED_AXIS = 512
 UPDATES_BETWEEN_BASES = 10
 
@@ -26,6 +28,13 @@ class Soap:
         # Adam's two moments, in the rotated coordinates.
         self.means = [weight.new_zeros(weight.shape) for weight in self.weights]
         self.squares = [weight.new_zeros(weight.shape) for weight in self.weights]
+        self._direct = [
+            weight.is_contiguous() and not basis.vectors
+            for weight, basis in zip(self.weights, self.bases, strict=True)
+        ]
+        self._by_type: dict[torch.dtype, list[int]] = {}
+        for index, weight in enumerate(self.weights):
+            self._by_type.setdefault(weight.dtype, []).append(index)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: copying into them restores a checkpoint."""
@@ -40,25 +49,27 @@ class Soap:
             torch.zeros_like(weight) if parameter.grad is None else as_real(parameter.grad).squeeze()
             for parameter, weight in zip(self.parameters, self.weights, strict=True)
         ]
-        rotated = [basis.into(gradient) for basis, gradient in zip(self.bases, gradients, strict=True)]
-        torch._foreach_lerp_(self.means, rotated, 1 - DECAY)
-        torch._foreach_lerp_(self.squares, torch._foreach_mul(rotated, rotated), 1 - DECAY)
-        sizes = torch._foreach_sqrt(self.squares)
-        torch._foreach_add_(sizes, EPSILON)
-        steps = [
-            basis.out_of(step)
-            for basis, step in zip(self.bases, torch._foreach_div(self.means, sizes), strict=True)
+        rotated = [
+            basis.into(gradient).contiguous() for basis, gradient in zip(self.bases, gradients, strict=True)
         ]
-        torch._foreach_sub_(
-            self.weights, steps, alpha=lr / (1 - DECAY**count) ** 0.5
-        )  # Both bias corrections.
+        # Adam moves a weight in place where it can, and else a zero, which is rotated back and added.
+        moved = [
+            weight if direct else weight.new_zeros(weight.shape)
+            for weight, direct in zip(self.weights, self._direct, strict=True)
+        ]
+        counts = [torch.full((), count, dtype=torch.float32, device=moved[0].device)]
+        for alike in self._by_type.values():
+            weights, slopes, means, squares = (
+                [each[index] for index in alike] for each in (moved, rotated, self.means, self.squares)
+            )
+            torch._fused_adam_(weights, slopes, means, squares, [], counts * len(alike), lr=lr, **ADAM)
 
-        for basis, gradient, mean, square in zip(
-            self.bases, gradients, self.means, self.squares, strict=True
-        ):
-            basis.observe(gradient)
+        for index in (index for index, direct in enumerate(self._direct) if not direct):
+            basis = self.bases[index]
+            self.weights[index].add_(basis.out_of(moved[index]))
+            basis.observe(gradients[index])
             if basis.vectors and count % UPDATES_BETWEEN_BASES == 0:
-                basis.turn(mean, square)
+                basis.turn(self.means[index], self.squares[index])
 
 
 class Eigenbasis:

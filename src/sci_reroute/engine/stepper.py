@@ -1,5 +1,6 @@
 """The one step that every rollout takes, in training and in a what-if."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +12,19 @@ from torch import Tensor
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields, lagged
 from sci_reroute.engine.noise import SampleNoise, global_generators
-from sci_reroute.fast import accelerate
+from sci_reroute.errors import ReRouteError
+from sci_reroute.fast import (
+    Compiled,
+    Job,
+    Precision,
+    Step,
+    Work,
+    accelerate,
+    compile_networks,
+    is_library_code,
+    lean_step,
+    plain_step,
+)
 
 Noise = Literal["none", "batched", "alone"]
 
@@ -30,17 +43,33 @@ class Position:
 class Stepper:
     """Steps a batch, in pieces of at most `tile` rows, and gives each row its own noise.
 
-    `noise` says how: there is "none", it can be "batched", or each row must run "alone".
+    It serves one job. `preflight` finds out the last three attributes, and then `plan` is told the job's size.
+
+    Attributes:
+        noise: there is "none", it can be "batched", or each row must run "alone".
+        carries: whether the constraint leaves anything in the carry.
+        work: what one step takes.
     """
 
     def __init__(
-        self, model: Emulator, device: torch.device, tile: int, precision: str | None = "default"
+        self,
+        model: Emulator,
+        device: torch.device,
+        tile: int,
+        precision: Precision | None = "default",
+        compile: bool | None = None,
     ) -> None:
-        self.model = model
-        self.device = device
-        self.tile = tile
+        if not (compile is None or isinstance(compile, bool)):
+            raise ReRouteError(f"Expected compile to be True, False or None, found {compile!r}.")
+        self.model, self.device, self.tile = model, device, tile
+        self.compile = False if compile is None and precision is None else compile
         self.noise: Noise = "none"
+        self.carries = False
+        self.work = Work(1)
         self.run = model if precision is None else accelerate(model, precision)
+        self.compiled_rows: int | None = None
+        self._first_step: Step = plain_step(model) if precision is None else lean_step(self.run)
+        self._later_step = self._first_step
         self._older = {
             lagged(name, lag + 1): lagged(name, lag)
             for name in model.inputs
@@ -51,48 +80,69 @@ class Stepper:
     def stochastic(self) -> bool:
         return self.noise != "none"
 
+    def plan(self, rows: int, steps: int, trained_horizon: int | None = None) -> None:
+        """Compile, if that pays for a whole job of `steps` steps of `rows` rows. Call it before the first.
+
+        A resumed job must give the same numbers, or its last digits would differ.
+        """
+        tiles = rows if self.noise == "alone" else math.ceil(rows / self.tile)
+        training = trained_horizon is not None
+        job = Job(self.device, math.ceil(rows / tiles), steps * tiles, training, (trained_horizon or 1) > 1)
+        if not (self.work.pays_to_compile(job) if self.compile is None else self.compile):
+            return
+        self.compiled_rows = job.rows
+        self._first_step = self._later_step = lean_step(compile_networks(self.run, job))
+        # The first step's carry is empty, so it is another graph. In training, first steps are many.
+        if is_library_code(self.run) and not self.stochastic and not (training and self.carries):
+            whole = plain_step(self.run)
+            self._later_step = Compiled(whole, self.run, job, fallback=self._first_step)
+            self._first_step = whole if self.carries else self._later_step
+
     def __call__(
         self, position: Position, drivers: Fields, prescribed: Fields, seeds: np.ndarray | None = None
     ) -> tuple[Fields, Position]:
         """The outputs at t+1, and the position there. `seeds` has one for each row, if there is noise."""
         fields = position.fields | drivers
-        rows = len(fields[self.model.inputs[0]])
-        tile = 1 if self.noise == "alone" else self.tile
-        if rows <= tile:
+        rows = fields[self.model.inputs[0]].shape[0]
+        most = 1 if self.noise == "alone" else self.tile
+        if rows <= most:
             outputs, carry = self._step(fields, prescribed, position.carry, seeds)
         else:
-            parts = [
-                self._step(
-                    *(_rows(group, first, tile) for group in (fields, prescribed, position.carry)),
-                    seeds=None if seeds is None else seeds[first : first + tile],
-                )
-                for first in range(0, rows, tile)
-            ]
-            outputs, carry = (_join(group) for group in zip(*parts, strict=True))
+            # Tiles have one size, so that one graph serves them all. The last may repeat a few rows.
+            size = math.ceil(rows / math.ceil(rows / most))
+            parts = []
+            for first in range(0, rows, size):
+                tile = slice(min(first, rows - size), first + size)
+                given, known, kept = (_rows(group, tile) for group in (fields, prescribed, position.carry))
+                parts.append(self._step(given, known, kept, None if seeds is None else seeds[tile]))
+            outputs, carry = (_join(group, -rows % size) for group in zip(*parts, strict=True))
         state = {name: outputs[name] for name in self.model.state}
-        return outputs, Position(state | {older: fields[key] for older, key in self._older.items()}, carry)
+        for older, key in self._older.items():
+            state[older] = fields[key]
+        return outputs, Position(state, carry)
 
     def _step(
         self, fields: Fields, prescribed: Fields, carry: Fields, seeds: np.ndarray | None
     ) -> tuple[Fields, Fields]:
-        carry = dict(carry)
+        step = self._later_step if carry else self._first_step
         if self.noise == "none" or seeds is None:
-            return self.run(fields, prescribed, carry), carry
+            return step(fields, prescribed, carry)
         if self.noise == "batched":
             with SampleNoise(seeds):
-                return self.run(fields, prescribed, carry), carry
+                return step(fields, prescribed, carry)
         for generator in global_generators(self.device):
             generator.manual_seed(int(seeds[0]))
-        return self.run(fields, prescribed, carry), carry
+        return step(fields, prescribed, carry)
 
 
 def map_fields(fields: Fields, change: Callable[[Tensor], Tensor]) -> Fields:
     return {name: change(values) for name, values in fields.items()}
 
 
-def _rows(fields: Fields, first: int, count: int) -> Fields:
-    return {name: values[first : first + count] for name, values in fields.items()}
+def _rows(fields: Fields, tile: slice) -> Fields:
+    return {name: values[tile] for name, values in fields.items()}
 
 
-def _join(parts: Sequence[Fields]) -> Fields:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+def _join(parts: Sequence[Fields], repeated: int) -> Fields:
+    *others, last = parts
+    return {name: torch.cat([*(part[name] for part in others), last[name][repeated:]]) for name in last}

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sci_reroute.data.windows import Windows
+from sci_reroute.engine.batches import Batches
 from sci_reroute.engine.loss import RolloutLoss
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
@@ -25,7 +25,6 @@ VALIDATIONS = 20
 TRAINED_PER_VALIDATED = 10  # In windows. Validation then takes about 3% of the time.
 WARM_UP_SHARE = 0.05
 MOST_SKIPPED_IN_A_ROW = 20
-WINDOWS_DRAWN_TOGETHER = 2**14
 DEFAULT_LR = {"soap": 3e-3, "adam": 1e-3}
 PROGRESS = ("done", "history", "best_update", "best_loss", "recent_losses")
 
@@ -70,8 +69,11 @@ class Trainer:
         self.loss = RolloutLoss(stepper, training)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = Soap(self.parameters, rotate=recipe.optimizer == "soap")
-        self._tiles = self._share(recipe.batch_size)
-        self._drawn = -1, torch.empty(0)
+        slots = ranks.share(torch.arange(recipe.batch_size))
+        self._batches = Batches(stepper, training, slots, recipe.batch_size, recipe.seed)
+        if tiles := self._batches.tiles:
+            steps = recipe.updates * len(tiles) * training.horizon
+            stepper.plan(self._batches.members * len(tiles[0]), steps, training.horizon)
         self.done = 0
         self.history: list[dict[str, float]] = []
         self.best_update, self.best_loss = 0, math.inf
@@ -102,16 +104,12 @@ class Trainer:
     def validation_loss(self) -> float:
         total = torch.zeros(1, dtype=torch.float64, device=self.stepper.device)
         with torch.no_grad():
-            for chosen in self._share(len(self.validation)):
-                total += self.loss.share(
-                    self.validation, chosen, self._seeds(0, chosen), len(self.validation)
-                )
+            for chosen in self.ranks.share(torch.arange(len(self.validation))).split(self.stepper.tile):
+                if len(chosen):
+                    seeds = mix(self.recipe.seed, 0, chosen.numpy(), 1) if self.stepper.stochastic else None
+                    total += self.loss.share(self.validation, chosen, seeds, len(self.validation))
         self.ranks.add_up([total])
         return total.item()
-
-    def _share(self, count: int) -> list[Tensor]:
-        """This rank's part of `range(count)`, in tiles."""
-        return [tile for tile in self.ranks.share(torch.arange(count)).split(self.stepper.tile) if len(tile)]
 
     def _validate(self) -> None:
         loss = self.validation_loss()
@@ -126,12 +124,12 @@ class Trainer:
 
     def _update(self) -> None:
         for parameter in self.parameters:
-            parameter.grad = None
-        chosen, loss = self._draw(), torch.zeros((), device=self.stepper.device)
-        for slots in self._tiles:  # Gradients add up over tiles, so memory does not grow with the batch.
-            part = self.loss.share(
-                self.training, chosen[slots], self._seeds(1 + self.done, slots), len(chosen)
-            )
+            # A CUDA graph reuses the memory of the gradients that it returns, so they are added to ours.
+            graphed = self.stepper.compiled_rows and parameter.is_cuda
+            parameter.grad = torch.zeros_like(parameter) if graphed else None
+        loss = torch.zeros((), device=self.stepper.device)
+        for tile in self._batches[self.done]:  # Gradients add up, so memory does not grow with the batch.
+            part = self.loss.of(tile.batch, tile.seeds, tile.share)
             if not part.requires_grad:
                 raise ReRouteError(
                     f"Expected the outputs {self.training.targets} to depend on trainable weights, found no gradient."
@@ -156,19 +154,6 @@ class Trainer:
                 f"Expected a finite loss and gradient, found NaN or inf in {limit} updates in a row, up to update "
                 f"{self.done + 1}. The model keeps its best weights. Try a lower lr or a shorter horizon."
             )
-
-    def _draw(self) -> Tensor:
-        """This update's windows. They are drawn for many updates at once, which is quicker."""
-        size = self.recipe.batch_size
-        together = max(1, WINDOWS_DRAWN_TOGETHER // size)
-        first = self.done - self.done % together
-        if self._drawn[0] != first:
-            draws = mix(self.recipe.seed, np.arange(first, first + together)[:, None], np.arange(size))
-            self._drawn = first, torch.from_numpy((draws % np.uint64(len(self.training))).astype(np.int64))
-        return self._drawn[1][self.done - first]
-
-    def _seeds(self, draw: int, slots: Tensor) -> np.ndarray | None:
-        return mix(self.recipe.seed, draw, slots.numpy(), 1) if self.stepper.stochastic else None
 
     def snapshot(self) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
         tensors = {

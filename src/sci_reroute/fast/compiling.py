@@ -1,119 +1,182 @@
-"""Compile a step function, but only for a job that is long enough to earn the wait back."""
+"""Compile what is safe to compile, check it against the original, and go on without it if that fails.
+
+A user's own Python is never compiled. A step that is library code throughout is compiled whole, and in any
+other step only the known networks are.
+"""
 
 import logging
 import time
+import types
+import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
+from sci_reroute.fast.estimate import Job, Work
+from sci_reroute.fast.swapping import NETWORKS, is_plain, twin, with_children
 from sci_reroute.fast.weights import fixed_weights
 
-logger = logging.getLogger(__name__)
+LIBRARIES = {"torch", "neuralop", "tltorch", "fme", "sci_reroute"}
+# Of a tensor's spread. Where products are rounded to fewer bits, fusing them moves the result further.
+TOLERANCE = {"float32": 1e-4, "reduced": 3e-2}
 
-TIMED_CALLS = 4
-CALLS_WATCHED = 200  # If nothing has paid by then, stop looking at the arguments.
-# With gradients, the backward pass that follows a call is compiled and gains too.
-COMPILE_SECONDS = {"inference": 30.0, "training": 60.0}
-WORK_PER_CALL = {"inference": 1, "training": 3}
-SHARE_SAVED = {"cpu": 0.25, "cuda": 0.5}
+M = TypeVar("M", bound=nn.Module)
+log = logging.getLogger("sci_reroute")
 
 
-@dataclass
-class _Case:
-    """The calls whose tensors have the same shapes, which one compiled graph can serve."""
+def is_library_code(module: nn.Module) -> bool:
+    """Whether no class, function or hook in the module is the user's own."""
+    return all(
+        is_plain(part, type(part))
+        and all(map(_is_from_a_library, [type(part), *filter(callable, vars(part).values())]))
+        for part in module.modules()
+    )
 
-    seconds: list[float] = field(default_factory=list)
-    compiled: bool = False
+
+def compile_networks(module: M, job: Job) -> M:
+    """A module with the same weights, in which the known networks are compiled for this job."""
+    if type(module) in NETWORKS and is_library_code(module):
+        return cast(M, twin(module, type(module), forward=Compiled(module, module, job)))
+    return with_children(module, lambda child: compile_networks(child, job))
 
 
 class CompiledWhenItPays:
-    """Calls `step`, and switches to `torch.compile` if the first few calls show that it will pay.
+    """A network for a training loop that is not ours. It decides before its first call with gradients.
 
-    `step` takes and returns tensors, or dicts and tuples of them, and must be safe to call twice.
-    `calls` is how many calls the job will make. On a GPU the compiled step runs as a CUDA graph. If
-    compiling fails, as it does on a machine with no C++ compiler, the job goes on without it.
-
-    `weights_fixed` promises that no weight changes while this object is in use.
+    `calls` is how many of those the whole job makes, however much of it is done. `compile` overrules that.
     """
 
-    def __init__(self, step: Callable[..., Any], calls: int, *, weights_fixed: bool = False) -> None:
-        self._step = step
-        self._calls = calls
-        self._weights_fixed = weights_fixed
-        self._made = 0
-        self._cases: dict[tuple[Any, ...], _Case] = {}
-        self._compiled_step: Callable[..., Any] | None = None
-        self._failed = False
+    def __init__(
+        self, network: nn.Module, calls: int, chained: bool = True, compile: bool | None = None
+    ) -> None:
+        self.network, self.calls, self.chained, self.compile = network, calls, chained, compile
 
-    @property
-    def compiled(self) -> bool:
-        """Whether any calls now go to compiled code."""
-        return not self._failed and any(case.compiled for case in self._cases.values())
+    def __call__(self, x: Tensor, *others: Any, **keywords: Any) -> Tensor:
+        if self.compile is not False and torch.is_grad_enabled():
+            job, work = Job(x.device, len(x), self.calls, True, self.chained), Work(len(x))
+            with torch.random.fork_rng([x.device] if x.is_cuda else []), torch.no_grad():
+                self.network(x, *others, **keywords)  # It sets up what later calls reuse.
+                with fixed_weights(), work:
+                    self.network(x, *others, **keywords)
+            if self.compile or work.pays_to_compile(job):
+                self.network = compile_networks(self.network, job)
+            self.compile = False
+        return self.network(x, *others, **keywords)
+
+
+class Compiled:
+    """`function`, which calls `module`, under `torch.compile`. On a GPU it runs as a CUDA graph.
+
+    Its arguments are tensors, or dicts of them. Calls with another batch size than the job's, and the
+    validation of a training job, are too few to compile. They go to `fallback`, as does every call once
+    compiling has failed.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        module: nn.Module,
+        job: Job,
+        fallback: Callable[..., Any] | None = None,
+    ) -> None:
+        self.function, self.module, self.job = function, module, job
+        self.fallback = fallback or function
+        self.failed = False
+        self._compiled: Callable[..., Any] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
-        self._made += 1
-        if self._made > CALLS_WATCHED and not self.compiled:
-            with self._promise():
-                return self._step(*arguments)
-        leaves = tree_leaves(arguments)
-        case = self._cases.setdefault((torch.is_grad_enabled(), *map(_describe, leaves)), _Case())
-        devices = (leaf.device for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_cpu)
-        device = next(devices, torch.device("cpu"))
-        with self._promise():
-            if case.compiled and not self._failed:
-                return self._run_compiled(arguments, device)
-            if len(case.seconds) == TIMED_CALLS:
-                return self._step(*arguments)
-            start = _clock(device)
-            result = self._step(*arguments)
-            case.seconds.append(_clock(device) - start)
-        # Deciding once, at a fixed call, keeps timing noise from moving the switch and so the last digits.
-        case.compiled = len(case.seconds) == TIMED_CALLS and self._pays(min(case.seconds), device)
-        return result
+        first = next(iter(arguments[0].values())) if isinstance(arguments[0], dict) else arguments[0]
+        if self.failed or len(first) != self.job.rows or torch.is_grad_enabled() != self.job.training:
+            return self.fallback(*arguments)
+        # Library code draws no noise, so it need not be seen by whatever gives each sample its own.
+        with torch._C.DisableTorchFunction():
+            if self._compiled is None:
+                self._compile(arguments)
+            if self._compiled is not None:
+                result = self._compiled(*_map(self._standardise, arguments))
+                # The next replay of a CUDA graph overwrites its outputs.
+                return _map(Tensor.clone, result) if first.is_cuda else result
+        return self.fallback(*arguments)
 
-    def _promise(self) -> AbstractContextManager[None]:
-        # The first call checks the weights that earlier jobs left behind.
-        return fixed_weights() if self._weights_fixed and self._made > 1 else nullcontext()
+    def _standardise(self, tensor: Tensor) -> Tensor:
+        """One layout, so that one graph serves the first step, the later ones and a resumed one."""
+        copy = tensor.clone(memory_format=torch.contiguous_format)
+        return copy.requires_grad_() if self.job.chained and copy.is_floating_point() else copy
 
-    def _pays(self, seconds: float, device: torch.device) -> bool:
-        mode = "training" if torch.is_grad_enabled() else "inference"
-        calls_left = (self._calls - self._made) * TIMED_CALLS / self._made  # At this case's rate so far.
-        saved = calls_left * seconds * WORK_PER_CALL[mode] * SHARE_SAVED.get(device.type, 0)
-        return saved > COMPILE_SECONDS[mode]
-
-    def _run_compiled(self, arguments: tuple[Any, ...], device: torch.device) -> Any:
-        on_gpu = device.type == "cuda"
+    def _compile(self, arguments: tuple[Any, ...]) -> None:
+        log.info("Compiling %s", type(self.module).__name__)
+        began, device = time.perf_counter(), self.job.device
+        options: dict[str, Any] = {
+            "fallback_random": True,
+            "triton.cudagraphs": device.type == "cuda",
+            "cpp.enable_floating_point_contract_flag": "fast",  # Fused multiply-adds.
+            "cpp_cache_precompile_headers": False,  # They take longer to make than one graph gains.
+            "cpp.vec_isa_ok": True,  # Trial builds take seconds, and the result is checked anyway.
+        }
+        half = any(getattr(part, "precision", None) == "half" for part in self.module.modules())
         try:
-            if self._compiled_step is None:
-                options: dict[str, Any] = {
-                    "fallback_random": True,  # The same noise as in eager mode.
-                    "triton.cudagraphs": on_gpu,
-                    "cpp.enable_floating_point_contract_flag": "fast",  # Fused multiply-adds.
-                }
-                self._compiled_step = torch.compile(self._step, dynamic=False, options=options)
-            result = self._compiled_step(*arguments)
-        except Exception as error:
-            # A mistake in the step itself is raised by this call, in its own words.
-            result = self._step(*arguments)
-            self._failed = True
-            logger.info("Going on without torch.compile: %s", error)
-        # The next replay of a CUDA graph overwrites its outputs.
-        return tree_map_only(Tensor, Tensor.clone, result) if on_gpu else result
+            expected = self._try(self.function, arguments)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                compiled = torch.compile(_own(self.function), fullgraph=True, dynamic=False, options=options)
+                found = self._try(compiled, arguments)
+            _require_close(
+                found, expected, TOLERANCE["reduced" if half or device.type != "cpu" else "float32"]
+            )
+            self._compiled = compiled
+        except Exception as error:  # A mistake in the step itself is raised again by the fallback.
+            self.failed = True
+            log.info("Going on without compiling it. %s: %.500s", type(error).__name__, error)
+        seconds = time.perf_counter() - began
+        log.info("Compiling took %.0f s", seconds, extra={"waited": seconds, "compiled": not self.failed})
+
+    def _try(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Tensor]:
+        """The outputs and, in training, gradients. It leaves no trace on the job."""
+        device = self.job.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            given = _map(lambda tensor: self._standardise(tensor.detach()), arguments)
+            outputs = [leaf for leaf in tree_leaves(function(*given)) if isinstance(leaf, Tensor)]
+            results = [output.detach().clone() for output in outputs]
+            if self.job.training:
+                sources = [*self.module.parameters(), *tree_leaves(given)]
+                sources = [each for each in sources if isinstance(each, Tensor) and each.requires_grad]
+                total = torch.stack([(output * torch.randn_like(output)).sum() for output in outputs]).sum()
+                gradients = torch.autograd.grad(total, sources, materialize_grads=True)
+                # Together, since the gradient of a weight that has no effect is all rounding.
+                reals = (torch.view_as_real(g.resolve_conj()) if g.is_complex() else g for g in gradients)
+                results.append(torch.cat([real.flatten() for real in reals]))
+        return results
 
 
-def _describe(leaf: Any) -> Any:
-    """What torch.compile would make a new graph for."""
-    if isinstance(leaf, Tensor):
-        return leaf.shape, leaf.stride(), leaf.dtype, leaf.requires_grad
-    return leaf if isinstance(leaf, int | float | str) else type(leaf)
+def _own(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch keeps its graphs on the code object. With a copy, no job runs a graph made for another."""
+
+    def call(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    return types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
 
 
-def _clock(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    return time.perf_counter()
+def _require_close(found: list[Tensor], expected: list[Tensor], tolerance: float) -> None:
+    for ours, theirs in zip(found, expected, strict=True):
+        rounding = 8 * torch.finfo(theirs.dtype).eps if theirs.is_floating_point() else 0
+        ours, theirs = (each.double().nan_to_num(0, 0, 0) for each in (ours, theirs))
+        allowed = tolerance * (theirs - theirs.mean()).norm() + rounding * theirs.norm()
+        if ours.shape != theirs.shape or (ours - theirs).norm() > allowed:
+            raise ArithmeticError("The compiled code gave another result.")
+
+
+def _map(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """Dicts are sorted, since torch would make a new graph for another order."""
+    if isinstance(value, dict):
+        return {key: _map(change, value[key]) for key in sorted(value)}
+    if isinstance(value, tuple):
+        return tuple(_map(change, item) for item in value)
+    return change(value) if isinstance(value, Tensor) else value
+
+
+def _is_from_a_library(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).partition(".")[0] in LIBRARIES

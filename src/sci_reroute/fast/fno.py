@@ -7,12 +7,13 @@ from neuralop.layers.channel_mlp import ChannelMLP
 from neuralop.layers.fno_block import FNOBlocks
 from neuralop.layers.skip_connections import Flattened1dConv, SoftGating
 from neuralop.layers.spectral_convolution import SpectralConv
+from neuralop.models import FNO
 from torch import Tensor, nn
 
 from sci_reroute.fast.pointwise import activate, channel_map, is_float32
 from sci_reroute.fast.products import reshaped
 from sci_reroute.fast.spectral import SpectralLayer, plane, plane_operations
-from sci_reroute.fast.swapping import Precision, is_plain, register, twin
+from sci_reroute.fast.swapping import NETWORKS, Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
 
 # A matrix costs more for each mode that it keeps, and an FFT does not. Past this the FFT wins.
@@ -146,6 +147,7 @@ def _is_plain_skip(skip: Any) -> bool:
     return is_plain(skip, nn.Identity) or (is_plain(skip, SoftGating) and skip.bias is None)
 
 
+NETWORKS.add(FNO)
 register(ChannelMLP, _convert_mlp)
 register(SpectralConv, _convert_conv)
 register(FNOBlocks, _convert_blocks)

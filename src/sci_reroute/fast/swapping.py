@@ -14,6 +14,7 @@ Converter = Callable[[Any, Precision], nn.Module]
 M = TypeVar("M", bound=nn.Module)
 
 _converters: dict[type, Converter] = {}
+NETWORKS: set[type] = set()  # Whole networks, which can be compiled inside a step that cannot.
 
 
 def register(kind: type, convert: Converter) -> None:
@@ -29,6 +30,16 @@ def twin(module: nn.Module, kind: type[M], **attributes: Any) -> M:
     """A second handle, of class `kind`, on the module's parameters, buffers, hooks and children."""
     other = object.__new__(kind)
     other.__dict__.update(module.__dict__, _modules=dict(module._modules), **attributes)
+    return other
+
+
+def with_children(module: M, change: Callable[[Any], nn.Module]) -> M:
+    """A twin whose children have been through `change`, or the module itself if none was changed."""
+    children = {name: change(child) for name, child in module._modules.items() if child is not None}
+    if all(child is module._modules[name] for name, child in children.items()):
+        return module
+    other = twin(module, type(module))
+    other._modules.update(children)
     return other
 
 
@@ -68,10 +79,7 @@ def accelerate(module: M, precision: Precision = "default") -> M:
         if type(node).__module__.startswith("neuralop."):
             # Importing neuralop takes seconds, so only those who already use it pay.
             importlib.import_module("sci_reroute.fast.fno")
-        children = {name: visit(child) for name, child in node._modules.items() if child is not None}
-        if any(child is not node._modules[name] for name, child in children.items()):
-            node = twin(node, type(node))
-            node._modules.update(children)
+        node = with_children(node, visit)
         converter = _converters.get(type(node))
         return converter(node, precision) if converter else node
 

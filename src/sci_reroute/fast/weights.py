@@ -1,5 +1,6 @@
 """Spectral weights in the layout that a matrix product needs, copied only when they have changed."""
 
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -7,7 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-_weights_are_fixed = False
+
+class _Promise(threading.local):
+    fixed = False
+
+
+_promise = _Promise()
 
 
 class _Kept(NamedTuple):
@@ -38,16 +44,16 @@ class ArrangedWeights:
         The view is (*groups, channel in, 2, channel out), with real and imaginary parts along the 2.
         """
         key = parameter.shape, parameter.device, dtype, arguments
-        kept = self._kept if self._kept and self._kept.key == key else None
         traced = torch.compiler.is_compiling() or (
             parameter.is_cuda and torch.cuda.is_current_stream_capturing()
         )
-        if torch.is_grad_enabled() or not isinstance(parameter, nn.Parameter):
-            kept = None
-        elif traced:
-            kept = kept if _weights_are_fixed else None
-        elif not (kept and (_weights_are_fixed or _is_current(kept, parameter))):
-            kept = _keep(key, parameter, _copy(arrange(parameter, *arguments), dtype))
+        kept = None
+        if not torch.is_grad_enabled() and isinstance(parameter, nn.Parameter):
+            kept = self._kept if self._kept and self._kept.key == key else None
+            if traced:
+                kept = kept if _promise.fixed else None
+            elif not (kept and (_promise.fixed or _is_current(kept, parameter))):
+                kept = _keep(key, parameter, _copy(arrange(parameter, *arguments), dtype))
         if not traced:
             self._kept = kept
         return kept.arranged if kept else _copy(arrange(parameter, *arguments), dtype)
@@ -59,12 +65,11 @@ def fixed_weights() -> Iterator[None]:
 
     Eager code then skips its check, and compiled code, which cannot check, uses the kept copies.
     """
-    global _weights_are_fixed
-    before, _weights_are_fixed = _weights_are_fixed, True
+    before, _promise.fixed = _promise.fixed, True
     try:
         yield
     finally:
-        _weights_are_fixed = before
+        _promise.fixed = before
 
 
 def _keep(key: Hashable, parameter: Tensor, arranged: Tensor) -> _Kept:

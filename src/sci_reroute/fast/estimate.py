@@ -1,0 +1,62 @@
+"""Whether compiling will earn its wait back.
+
+The answer comes from counts, never from a clock. Compiled code rounds differently, so a resumed job must
+get the answer that it got the first time.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+class _Savings(NamedTuple):
+    """Seconds that compiled code saves, or for `call` adds."""
+
+    operation: float
+    value: float
+    call: float
+
+
+# The CPU's are fitted to `reroute bench speed`. The GPU's are a kernel launch and a trip to memory.
+SAVINGS = {"cpu": _Savings(4e-6, 1.2e-10, 2e-4), "cuda": _Savings(8e-6, 3e-12, 2e-4)}
+WAIT_SECONDS = 15.0
+WAIT_SECONDS_PER_OPERATION = 0.03
+# The backward pass is compiled too.
+TRAINING_SAVINGS, TRAINING_WAIT = 3.0, 1.6
+
+
+@dataclass(frozen=True)
+class Job:
+    """All of a job, whatever part of it is already done: `calls` steps, each on a batch of `rows`."""
+
+    device: torch.device
+    rows: int
+    calls: int
+    training: bool = False
+    chained: bool = False  # Whether gradients flow from one step into the one before.
+
+
+class Work(TorchFunctionMode):
+    """While active, counts the tensor operations on a batch of `rows`, and the values that they write."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.rows, self.operations, self.values = rows, 0, 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.operations += 1
+            self.values += 0 if result._is_view() or "view" in str(func) else result.numel()
+        return result
+
+    def pays_to_compile(self, job: Job) -> bool:
+        if (savings := SAVINGS.get(job.device.type)) is None:
+            return False
+        values = self.values * job.rows / self.rows
+        saved = job.calls * (self.operations * savings.operation + values * savings.value - savings.call)
+        wait = WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
+        return saved * TRAINING_SAVINGS > wait * TRAINING_WAIT if job.training else saved > wait

@@ -1,0 +1,105 @@
+"""The step that a job runs against the model as it is written, and a rollout that runs ahead."""
+
+import pytest
+import torch
+import xarray as xr
+from torch import nn
+from toys import linear_emulator, relaxation, relaxation_data
+
+import sci_reroute as rr
+from sci_reroute.engine import overlap, rollout
+from sci_reroute.fast import lean_step, plain_step
+
+DATA = relaxation_data(trajectories=3, steps=6)
+
+
+def consuming(fields, reference):
+    """A pathway that overwrites what it is given, which a kept reference must survive."""
+    return {"x": fields["x"] * reference["a"].neg_().add_(fields["a"]), "y": fields["b"] - reference["b"]}
+
+
+NETS = {
+    "perceptron": lambda: nn.Sequential(
+        nn.Linear(6, 5), nn.GELU(), nn.Linear(5, 5), nn.Tanh(), nn.Linear(5, 2)
+    ),
+    "other layers": lambda: nn.Sequential(nn.ReLU(), nn.Linear(6, 5), nn.GELU("tanh"), nn.Linear(5, 2)),
+}
+PATHWAYS = {"built in": rr.Linear("a", {"x": 2.0}) + rr.LogRatio("b", {"y": 3.0}), "own": consuming}
+
+
+@pytest.mark.parametrize("entry", ["output", "input"])
+@pytest.mark.parametrize("pathway", PATHWAYS.values(), ids=PATHWAYS)
+@pytest.mark.parametrize("net", NETS.values(), ids=NETS)
+def test_the_lean_step_follows_the_model(net, pathway, entry):
+    def constrain(predicted, before, prescribed, carry):
+        carry["sum"] = before["a"] + predicted["x"]
+        return {"y": predicted["y"] * before["b"]}
+
+    torch.manual_seed(0)
+    options = {"mean": {"x": 3}, "std": {"a": 2}, "residual": True, "history": 2, "constrain": constrain}
+    emulator = rr.Emulator.from_channels(net(), ["x", "a", "b"], ["x", "y"], **options)
+    model = rr.ReRouted(emulator, {"a": 0.5, "b": 1.5}, pathway, entry)
+    model.pathway_checked = True
+    lean, plain = lean_step(model), plain_step(model)
+    for rows, gains in [(4, (1, 1)), (4, (1, 1)), (3, (2, 2)), (4, (1, 3))]:
+        fields = {key: 1 + torch.rand(rows) for name in "xab" for key in model.lags_of(name)}
+        for differentiating in (False, True, False):
+            with torch.set_grad_enabled(differentiating):
+                torch.testing.assert_close(lean(fields, {}, {}), plain(fields, {}, {}))
+            model.gains.update(zip("ab", gains, strict=True))
+            fields["x"] = fields["x"] + 1
+            next(model.parameters()).data.mul_(1.1)
+
+
+def test_before_a_delayed_intervention_only_the_factual_arm_is_stepped():
+    model, rows = relaxation(), []
+    model.module.register_forward_hook(lambda module, given, result: rows.append(len(result["x"])))
+    rr.what_if(model, DATA, {"a": xr.DataArray([2.0, 3.0], dims="asked")}, start=4)
+    assert rows[-6:] == [3, 3, 3, 3, 9, 9]
+
+
+def test_a_what_if_runs_in_inference_mode():
+    expected = rr.what_if(model := linear_emulator(), DATA, {"a": 2.0})
+    with torch.inference_mode():
+        xr.testing.assert_equal(rr.what_if(model, DATA, {"a": 2.0}).effect, expected.effect)
+
+
+def test_a_rollout_that_runs_ahead_as_on_a_gpu_resumes_exactly(monkeypatch, tmp_path):
+    class Stopper:
+        chunks = 0
+
+        def __call__(self, arms):
+            self.chunks += 1
+            if self.chunks == 3:
+                raise KeyboardInterrupt
+
+        def state(self):
+            return None
+
+        def restore(self, state):
+            assert state is None
+
+    expected = rr.what_if(relaxation(), DATA, {"a": 2.0}, start=2)
+    monkeypatch.setattr(rollout, "overlapped", overlap.one_ahead)
+    options = {
+        "start": 2,
+        "chunk": 2,
+        "out": tmp_path / "a.nc",
+        "restart_seconds": 0,
+        "observers": [Stopper()],
+    }
+    with pytest.raises(KeyboardInterrupt):
+        rr.what_if(relaxation(), DATA, {"a": 2.0}, **options)
+    assert (rr.what_if(relaxation(), DATA, {"a": 2.0}, **options).effect["x"] == expected.effect["x"]).all()
+
+
+def test_what_was_queued_before_an_error_is_still_handed_over():
+    def results():
+        yield from (1, 2)
+        raise OSError
+
+    taken = []
+    with pytest.raises(OSError):
+        for result in overlap.one_ahead(results(), torch.device("cpu")):
+            taken.append(result)
+    assert taken == [1, 2]
