@@ -1,0 +1,198 @@
+"""One query: checked, rolled out on both models, and written as results and a report."""
+
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from sci_reroute.api.answer import Answer
+from sci_reroute.api.assess import assess
+from sci_reroute.api.sensitivity import sensitivity
+from sci_reroute.api.what_if import what_if
+from sci_reroute.cli.job.folder import key_of
+from sci_reroute.cli.job.origin import Origin
+from sci_reroute.cli.job.scenarios import read_scenario
+from sci_reroute.cli.job.schema import Query, Source
+from sci_reroute.cli.job.settings import read_settings
+from sci_reroute.cli.job.study import open_source, source_key
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.data.files import write_table
+from sci_reroute.data.files.names import list_names
+from sci_reroute.data.forcing import Forcing
+from sci_reroute.data.intervention import Intervention
+from sci_reroute.data.layout import trajectories_for
+from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
+from sci_reroute.engine.recording import Recorder
+from sci_reroute.errors import ReRouteError
+from sci_reroute.trust.assessment import Assessment
+
+ANSWERS = "answers"
+MOST_STEPS_IN_ALL = 10**10
+MOST_CSV_ROWS = 10**7
+ROLLOUT_FIELDS = ("steps", "start", "members", "seed", "variables", "every", "mean")
+
+
+@dataclass
+class Models:
+    rerouted: Emulator
+    baseline: Emulator | None
+    training: xr.Dataset  # What they were trained on.
+
+
+class Question:
+    """A query on its data. Making one checks all that can be known without a trained model."""
+
+    def __init__(
+        self, query: Query, model: Emulator, data: xr.Dataset, like: Source, origin: Origin, *address: str
+    ) -> None:
+        self.query, self.origin, self.address = query, origin, address
+        with origin.at(*address, "data"):
+            data = open_source(query.data, origin) if query.data else data
+        with origin.at(*address, "trajectories"):
+            self.data = _select(data, query.trajectories) if query.trajectories else data
+        with origin.at(*address):
+            trajectories = trajectories_for(model, self.data)
+        drivers = {name: trajectories.arrays[name] for name in (*model.drivers, *model.prescribed)}
+        self.do = read_settings(query.set, drivers, origin, (*address, "set"))
+        if query.scenario:
+            with origin.at(*address, "scenario"):
+                scenario = read_scenario(query.scenario, origin, list(drivers), self.data, like)
+                if twice := [name for name in scenario if name in self.do]:
+                    raise ReRouteError(f"Expected {twice[0]!r} in set or in the scenario, found it in both.")
+            self.do |= scenario
+        with origin.at(*address, "variables"):
+            if unknown := [name for name in query.variables or () if name not in model.outputs]:
+                raise ReRouteError(
+                    f"Expected some of the outputs {list(model.outputs)}, found {unknown[0]!r}."
+                )
+        self.format = query.format or ("netcdf" if trajectories.space else "csv")
+        with origin.at(*address):
+            self._check_size(model, trajectories)
+
+    def key(self) -> str:
+        files = [source_key(source, self.origin) for source in (self.query.data, self.query.scenario)]
+        return key_of(
+            self.query.given("set", "trajectories", "sensitivity", *ROLLOUT_FIELDS), self.format, files
+        )
+
+    def assess(self, model: Emulator) -> Assessment:
+        with self.origin.at(*self.address):
+            return assess(model, self.data, self.do, **self.query.given("steps", "start"))
+
+    def answer(self, models: Models, name: str, folder: Path, provenance: dict[str, str]) -> dict[str, Any]:
+        """Write NAME.csv or NAME.nc, and NAME.html, into `folder`. Returns a summary as JSON data."""
+        folder.mkdir(exist_ok=True)
+        with self.origin.at(*self.address):
+            if self.format == "netcdf" and self.bytes > (free := shutil.disk_usage(folder).free):
+                raise ReRouteError(
+                    f"The results need {self.bytes / 1e9:,.1f} GB, found {free / 1e9:,.1f} GB free. "
+                    "Keep less with every, mean, variables or trajectories."
+                )
+            answer = self._roll_out(models.rerouted, folder / f"{name}.nc")
+            baseline = None
+            if models.baseline is not None:
+                baseline = self._roll_out(models.baseline, folder / f"{name}.baseline.nc")
+            if self.format == "csv":
+                write_table(_as_table(answer, baseline), folder / f"{name}.csv")
+            band = None
+            if error := self.query.sensitivity:
+                options = self.query.given(*ROLLOUT_FIELDS) | {"error": error, "training": models.training}
+                band = sensitivity(models.rerouted, self.data, self.do, **options)
+            answer.report(
+                folder / f"{name}.html",
+                baseline=baseline,
+                sensitivity=band,
+                title=name,
+                provenance=provenance,
+            )
+        given = models.rerouted.lead if self.query.mean is None else 0
+        return {
+            "assessment": answer.assessment.to_dict(),
+            "verdict": answer.assessment.headline,
+            "warnings": list(answer.assessment.warnings),
+            "sensitivity": band.sentences() if band else [],
+            "sweep": {dim: labels.values.tolist() for dim, labels in self.sweep.items()},
+            "units": {name: str(values.attrs.get("units", "")) for name, values in answer.effect.items()},
+            "mean_effect": self._mean_effect(answer, given),
+            "baseline_mean_effect": baseline and self._mean_effect(baseline, given),
+        }
+
+    def _roll_out(self, model: Emulator, path: Path) -> Answer:
+        options = self.query.given(*ROLLOUT_FIELDS)
+        if self.format == "netcdf":
+            options["out"] = path
+            if not path.with_name(f"{path.name}.restart").exists():  # With one, a stopped rollout goes on.
+                path.unlink(missing_ok=True)
+        return what_if(model, self.data, self.do, **options)
+
+    def _mean_effect(self, answer: Answer, given: int) -> dict[str, Any]:
+        """Over all but the sweep, and without the `given` starting state."""
+        effect = answer.effect.isel({TIME: slice(given, None)}, missing_dims="ignore")
+        means = effect.mean([dim for dim in effect.dims if dim not in self.sweep]).compute()
+        return {
+            str(name): values.astype(object).where(values.notnull(), None).values.tolist()
+            for name, values in means.items()
+        }
+
+    def _check_size(self, model: Emulator, trajectories: Trajectories) -> None:
+        query, intervention = self.query, Intervention(self.do, model, trajectories)
+        self.sweep = intervention.sweep
+        rollouts = intervention.points * (query.members or 1) * trajectories.count
+        if (steps := rollouts * (query.steps or trajectories.length)) > MOST_STEPS_IN_ALL:
+            raise ReRouteError(
+                f"Expected at most {MOST_STEPS_IN_ALL:,} steps over all points, members and trajectories, "
+                f"found {steps:,}."
+            )
+        cells = math.prod(trajectories.grid)
+        if query.mean is None:  # Before the drivers are read, which takes a while for a large sweep.
+            self._check_rows(steps // query.every * cells)
+        forcing = Forcing(model, trajectories, self.do, query.steps, query.start, ragged=query.steps is None)
+        records = len(Recorder(forcing.times, model.lead, model.outputs, query.every, query.mean).times)
+        self._check_rows(rollouts * records * cells)
+        self.bytes = (
+            2 * rollouts * records * cells * len(query.variables or model.outputs) * forcing.dtype.itemsize
+        )
+
+    def _check_rows(self, rows: int) -> None:
+        if self.format == "csv" and rows > MOST_CSV_ROWS:
+            raise ReRouteError(
+                f"Expected at most {MOST_CSV_ROWS:,} rows of CSV, found {rows:,}. Choose the format netcdf, "
+                "or keep less with every, mean or trajectories."
+            )
+
+
+def _select(data: xr.Dataset, labels: list[str]) -> xr.Dataset:
+    known = [str(label) for label in data[TRAJECTORY].values] if TRAJECTORY in data.dims else []
+    rows = {label: row for row, label in enumerate(known)}
+    if missing := [label for label in labels if label not in rows]:
+        raise ReRouteError(
+            f"Expected labels of the data's trajectories ({list_names(known)}), found {missing[0]!r}."
+        )
+    labelled = data.assign_coords({TRAJECTORY: data[TRAJECTORY]})
+    return labelled.isel({TRAJECTORY: [rows[label] for label in dict.fromkeys(labels)]})
+
+
+def _as_table(answer: Answer, baseline: Answer | None) -> pd.DataFrame:
+    """One row for each point of the sweep, member, trajectory, time and place."""
+    arms = {"factual": answer.factual, "counterfactual": answer.counterfactual, "effect": answer.effect}
+    if baseline:
+        arms |= {"baseline_counterfactual": baseline.counterfactual, "baseline_effect": baseline.effect}
+    columns = xr.Dataset(
+        {
+            _header(f"{name}_{arm}", values): arms[arm][name].reset_coords(drop=True)
+            for name, values in answer.counterfactual.items()
+            for arm in arms
+        }
+    )
+    order = max((values.dims for values in answer.counterfactual.values()), key=len)
+    table = columns.to_dataframe(list(dict.fromkeys((*order, *columns.dims))))
+    table.index.names = [_header(str(dim), columns[dim]) for dim in table.index.names]
+    return table.dropna(how="all")  # The padding after a short trajectory.
+
+
+def _header(name: str, values: xr.DataArray) -> str:
+    return f"{name} [{values.attrs['units']}]" if values.attrs.get("units") else name

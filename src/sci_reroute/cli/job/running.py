@@ -1,0 +1,144 @@
+"""`reroute check` and `reroute run`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from sci_reroute.api.finetune import finetune
+from sci_reroute.cli.job.answering import ANSWERS, Models, Question
+from sci_reroute.cli.job.finished import FINISHED, MODELS, answer_in, keep_data
+from sci_reroute.cli.job.folder import RunFolder, hash_file, key_of
+from sci_reroute.cli.job.origin import Origin
+from sci_reroute.cli.job.schema import Job
+from sci_reroute.cli.job.study import Study, source_key
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.data.windows import find_windows
+from sci_reroute.engine.preflight import running
+from sci_reroute.engine.saving import load, save
+from sci_reroute.errors import ReRouteError
+from sci_reroute.trust import record
+from sci_reroute.trust.sampling import draw_sample, sample_size
+
+# Pretraining holds out the same data as fine-tuning, so that validation stays unseen.
+SHARED_WITH_PRETRAINING = ("horizon", "batch_size", "seed", "validation", "skip_missing")
+
+
+def check_job(job: Job, origin: Origin) -> dict[str, Any]:
+    study = Study(job, origin)
+    questions = _questions(study)
+    # Queries may bring their own data, but are judged against those that the model will be trained on.
+    with running(study.model) as device:
+        windows = find_windows(study.model, study.trajectories, 1, skip_missing=True)
+        sample = draw_sample(windows, sample_size(study.trajectories))
+        study.model.record[record.KEY] = record.examine(study.model, sample, device, True)
+    assessments = {name: question.assess(study.model) for name, question in questions.items()}
+    emulator = study.emulator
+    return {
+        "ready": study.pathway is not None,
+        "sizes": {str(dim): size for dim, size in study.data.sizes.items()},
+        "state": list(emulator.state),
+        "drivers": list(emulator.drivers),
+        "diagnostics": list(emulator.diagnostics),
+        "queries": {
+            name: {"assessment": assessment.to_dict(), "text": str(assessment)}
+            for name, assessment in assessments.items()
+        },
+    }
+
+
+def run_job(job: Job, origin: Origin, out: Path) -> dict[str, Any]:
+    if not job.pathway:
+        with origin.at("pathway"):
+            raise ReRouteError(
+                "this field is required for a run. It says what the driver does directly in one step."
+            )
+    study = Study(job, origin)
+    questions = _questions(study)
+    folder = RunFolder.create(out)
+    with folder.locked():
+        training = _Training(study, folder)
+        models = training.run()
+        current = folder.stages[FINISHED].key
+        answers = {
+            name: answer_in(folder, name, question, models, current) for name, question in questions.items()
+        }
+        folder.discard_unfinished()
+    return {
+        "run": str(folder.path),
+        "models": training.summaries,
+        "queries": answers,
+        "outdated": [
+            name.removeprefix(f"{ANSWERS}/")
+            for name, stage in folder.stages.items()
+            if stage.facts.get("models", current) != current and name.startswith(ANSWERS)
+        ],
+    }
+
+
+def _questions(study: Study) -> dict[str, Question]:
+    return {
+        name: Question(query, study.model, study.data, study.job.data, study.origin, "queries", name)
+        for name, query in study.job.queries.items()
+    }
+
+
+class _Training:
+    """Each stage's key holds all that its result depends on, which includes the key of the stage before."""
+
+    def __init__(self, study: Study, folder: RunFolder) -> None:
+        self.study, self.folder = study, folder
+        self.summaries: dict[str, dict[str, Any]] = {}
+        self.keys: dict[str, str] = {}
+
+    def run(self) -> Models:
+        study, job = self.study, self.study.job
+        assert job.pathway
+        section, emulator = job.emulator, study.emulator
+        data_key = source_key(job.data, study.origin)
+        weights = section.weights and hash_file(study.origin.resolve(section.weights))
+        described = section.given() | {"weights": weights}
+        key = key_of(data_key, described, study.emulator_code, job.training.seed)
+        if section.pretraining or not section.factory:
+            options = job.training.given(*SHARED_WITH_PRETRAINING)
+            options |= section.pretraining.given() if section.pretraining else {}
+            emulator = self._train("pretrained", key, emulator, options)
+            key = self.keys["pretrained"]
+
+        options = {name: value for name, value in job.training.given().items() if name != "baseline"}
+        rerouting = key_of(key, study.reference, job.pathway.given(), study.code.hashes())
+        rerouted = self._train("rerouted", rerouting, study.reroute(emulator), options)
+        options.pop("calibrate", None)
+        # Last, since it trains the emulator in place.
+        baseline = self._train("baseline", key, emulator, options) if job.training.baseline else None
+
+        setup = {
+            "models": self.keys,
+            "job_folder": Path(
+                os.path.relpath(study.origin.folder.resolve(), self.folder.path.resolve())
+            ).as_posix(),
+            "data": job.data.given(),
+            "data_key": data_key,
+            "emulator": section.given(),
+            "function": job.pathway.function,
+            "code": study.code.hashes(),
+        }
+        self.folder.ensure(FINISHED, key_of(self.keys), lambda draft: keep_data(study.trajectories, draft))
+        self.folder.note(FINISHED, setup)
+        return Models(rerouted, baseline, study.data)
+
+    def _train(self, name: str, key: str, model: Emulator, options: dict[str, Any]) -> Emulator:
+        study, job = self.study, self.study.job
+
+        def train(draft: Path) -> dict[str, Any]:
+            with study.origin.at(*(("emulator", "pretraining") if name == "pretrained" else ("training",))):
+                history = finetune(model, study.data, out=draft / "scratch", **options)
+            save(model, draft / MODELS / name)
+            return {"validation_loss": float(history["validation_loss"].min())}
+
+        self.keys[name] = key_of(name, key, options)
+        redone = self.folder.ensure(name, self.keys[name], train)
+        self.summaries[name] = self.folder.stages[name].facts | {"redone": redone}
+        own_pathway = study.pathway if name == "rerouted" and job.pathway and job.pathway.function else None
+        return load(
+            self.folder.path / MODELS / name, study.emulator if job.emulator.factory else None, own_pathway
+        )

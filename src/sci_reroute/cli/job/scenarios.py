@@ -1,0 +1,85 @@
+"""A scenario file: new values of some drivers over time, for every trajectory or for each."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cftime
+import pandas as pd
+import xarray as xr
+
+from sci_reroute.cli.job.origin import Origin
+from sci_reroute.cli.job.schema import Source
+from sci_reroute.data import units
+from sci_reroute.data.files import open_trajectories, read_table, respell
+from sci_reroute.data.files.names import find_name
+from sci_reroute.data.files.sources import TABLES, find_files, format_of, reading
+from sci_reroute.data.trajectories import TIME, TRAJECTORY
+from sci_reroute.errors import ReRouteError
+
+MOST_CELLS = 10**8
+
+
+def read_scenario(
+    source: Source, origin: Origin, drivers: Sequence[str], data: xr.Dataset, like: Source
+) -> dict[str, xr.DataArray]:
+    """The values for `do=`. The time and trajectory columns may have the names that `like` gives them."""
+    paths = find_files([origin.resolve(path) for path in source.path])
+    options = source.options()
+    if len(paths) == 1 and _is_table(paths[0]):
+        if TIME in data.coords and isinstance(first := data[TIME].values.flat[0], cftime.datetime):
+            options.setdefault("calendar", first.calendar)
+        frame = _read_frame(paths[0], options, like)
+        with reading(paths[0]):
+            scenario = _spread(frame)
+    else:
+        scenario = open_trajectories(paths, **options)
+
+    with reading(paths[0]):
+        scenario = respell(scenario, drivers)
+        # A misspelt driver that was passed over would keep its factual values without a word.
+        numeric = [str(name) for name, values in scenario.data_vars.items() if values.dtype.kind in "fiub"]
+        named = [name for name in drivers if name in scenario.data_vars]
+        if (strays := [name for name in numeric if name not in drivers]) or not named:
+            raise ReRouteError(
+                f"expected 'time' and some of the drivers {list(drivers)}, found {strays or list(scenario)}. "
+                "Remove or rename other columns of numbers, or list them in text_columns."
+            )
+        if TIME in scenario.coords and TIME in data.coords and (unit := data[TIME].attrs.get("units")):
+            scenario[TIME] = units.convert_array(scenario[TIME], unit, TIME).variable
+        for name in named:
+            if extra := [dim for dim in scenario[name].dims if dim not in (TIME, *data.dims)]:
+                raise ReRouteError(
+                    f"expected {name!r} over 'time' and the data's dimensions, found {extra[0]!r}."
+                )
+        return {name: scenario[name] for name in named}
+
+
+def _is_table(path: Path) -> bool:
+    with reading(path):
+        return format_of(path) in TABLES
+
+
+def _read_frame(path: Path, options: dict[str, Any], like: Source) -> pd.DataFrame:
+    options = {name: value for name, value in options.items() if name not in ("axes", "join")}
+    frame = read_table(path, **options)
+    roles = {role: name for role, name in like.given(TIME, TRAJECTORY).items() if name and role not in frame}
+    roles = {role: name for role, name in roles.items() if find_name(name, frame)}
+    return read_table(path, **roles | options) if roles else frame
+
+
+def _spread(frame: pd.DataFrame) -> xr.Dataset:
+    keys = [name for name in (TRAJECTORY, TIME) if name in frame]
+    if not keys:
+        raise ReRouteError(f"expected a column 'time' or 'trajectory', found {list(frame)}.")
+    if (repeated := frame.duplicated(keys)).any():
+        raise ReRouteError(
+            f"expected one row for each {' and '.join(keys)}, found data row {repeated.argmax() + 1} again."
+        )
+    if (cells := frame[keys].nunique().prod()) > MOST_CELLS:
+        raise ReRouteError(f"expected trajectories that share their times, found {cells:,} pairs of the two.")
+    labels = {name: frame[name].to_numpy() for name in keys}
+    scenario = frame.assign(**labels).set_index(keys).sort_index().to_xarray()
+    for name, unit in frame.attrs["units"].items():
+        scenario[name].attrs["units"] = unit
+    return scenario

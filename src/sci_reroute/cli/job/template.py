@@ -1,0 +1,189 @@
+"""`reroute init`: a first job file, with guesses from the data."""
+
+import itertools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sci_reroute.cli.job.document import read_scalar
+from sci_reroute.cli.job.origin import Origin
+from sci_reroute.cli.job.schema import Source
+from sci_reroute.data.files import open_trajectories
+from sci_reroute.data.files.names import list_names
+from sci_reroute.data.files.placement import RECORDED_TIME
+from sci_reroute.errors import ReRouteError
+
+TIME, TRAJECTORY = "time", "trajectory"
+SAMPLED = {TRAJECTORY: 200, TIME: 200}
+SAMPLED_IN_SPACE = 8
+MOST_COMPARED = 40
+
+TEMPLATE = """\
+# A ReRoute job. Correct the guesses below, then: reroute check FILE, and reroute run FILE.
+# Paths are relative to this file.
+version: 1
+
+data:  # {sizes}
+{data}
+
+# The data hold:
+{variables}
+emulator:
+  # A name in both lists is state, fed back each step. An input alone is a driver.
+  inputs: {inputs}
+  outputs: {outputs}
+  network: {network}  # Built in, and pretrained on the data first. For your own instead:
+  # factory: model.py:build
+  # weights: weights.safetensors
+
+# The driver that you want to ask about, and the value that the network is pinned at: a number, or auto.
+reference:
+  {driver}: auto
+
+# What that driver does directly in one step, relative to its reference, in the data's units. The data
+# cannot tell this: it is what you know. Uncomment it, and put in your formula and its constants.
+# pathway:
+#   formula:
+#     {output}: {formula}
+#   where:
+#     {coefficient}:
+
+training:
+  horizon: {horizon}  # Steps in each training rollout.
+  updates: 1000
+
+queries:
+  first:
+    set:
+      {driver}: {value}  # Or a sweep, FIRST:LAST:COUNT, or a formula of the driver's factual values.
+    # scenario: scenario.csv  # Drivers over time.
+"""
+
+
+def write_template(source: Source, path: Path, outputs: list[str], driver: str | None) -> dict[str, Any]:
+    if path.exists():
+        raise ReRouteError(f"{path} already exists. Choose another name with --out.")
+    files = [Origin().resolve(file) for file in source.path]
+    with open_trajectories(files, **source.options()) as data:
+        fields = _sample_fields(data)
+        sizes = ", ".join(f"{size:,} along {_quote(str(dim))}" for dim, size in data.sizes.items())
+        steps = data.sizes.get(TIME, 1) - 1
+    if unknown := [name for name in (*outputs, *filter(None, [driver])) if name not in fields]:
+        raise ReRouteError(
+            f"Expected one of the numeric variables {list_names(fields)}, found {unknown[0]!r}."
+        )
+    outputs = outputs or _guess_outputs(
+        {name: values for name, values in fields.items() if name != driver}, steps
+    )
+    drivers = [name for name in fields if name not in outputs]
+    if not outputs or not drivers or driver in outputs:
+        raise ReRouteError(
+            f"Expected a driver and an output among the numeric variables, found {list_names(fields)}. "
+            "Choose them with --driver and --output."
+        )
+    driver = driver or _most_entangled({name: fields[name] for name in drivers})
+    inputs = [*outputs, *drivers] if steps else drivers
+
+    relative = [Path(os.path.relpath(file, path.parent)).as_posix() for file in files]
+    reading = {"path": relative if relative[1:] else relative[0]} | source.options()
+    symbol = driver if driver.isidentifier() else f"`{driver}`"
+    coefficient = next(
+        name for name in ("k" + "_" * count for count in itertools.count()) if name not in fields
+    )
+    has_space = any(dim not in (TIME, TRAJECTORY) for name in outputs for dim in fields[name].dims)
+    text = TEMPLATE.format(
+        sizes=sizes,
+        data="\n".join(f"  {name}: {_quote(value)}" for name, value in reading.items()),
+        variables="\n".join(f"#   {_describe(name, values)}" for name, values in fields.items()),
+        inputs=_quote(inputs),
+        outputs=_quote(outputs),
+        network="fno" if has_space else "mlp",
+        driver=_quote(driver),
+        output=_quote(outputs[0]),
+        formula=_quote(f"{coefficient} * ({symbol} - {symbol}_ref)"),
+        coefficient=coefficient,
+        horizon=min(max(steps // 2, 1), 4 if has_space else 10),
+        value=f"{float(fields[driver].quantile(0.75)):.4g}",
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return {"job": str(path), "inputs": inputs, "outputs": outputs, "driver": driver}
+
+
+def _sample_fields(data: xr.Dataset) -> dict[str, xr.DataArray]:
+    """A corner of each numeric field, with a vector's components apart, as an emulator names them."""
+    spaced = any(dim not in SAMPLED for dim in data.dims)
+    fields = {}
+    for name, values in data.data_vars.items():
+        if values.dtype.kind not in "fiub" or name == RECORDED_TIME:
+            continue
+        parts = [dim for dim in values.dims if str(dim).startswith("component")]
+        counts = {
+            dim: SAMPLED.get(str(dim), SAMPLED_IN_SPACE) // (10 if spaced and dim in SAMPLED else 1)
+            for dim in values.dims
+        }
+        some = {
+            dim: slice(count) if dim == TIME else slice(None, None, max(1, data.sizes[dim] // count))
+            for dim, count in counts.items()
+            if dim not in parts
+        }
+        sample = values.isel(some).astype(float).compute()
+        for labels in itertools.product(*(data[dim].values.tolist() for dim in parts)):
+            field = sample.sel(dict(zip(parts, labels, strict=True)), drop=True)
+            if field.notnull().any():
+                fields["_".join(map(str, (name, *labels)))] = field
+    return fields
+
+
+def _guess_outputs(fields: dict[str, xr.DataArray], steps: int) -> list[str]:
+    """With no time, the last column. Else the fields on the fullest grid that change at most steps."""
+    if not steps:
+        return list(fields)[-1:]
+    moving = [name for name, values in fields.items() if TIME in values.dims and _share_changed(values) > 0.5]
+    most = max((fields[name].ndim for name in moving), default=0)
+    fullest = [name for name in moving if fields[name].ndim == most]
+    return fullest if len(fullest) < len(fields) else fullest[-1:]
+
+
+def _share_changed(values: xr.DataArray) -> float:
+    change = values.diff(TIME)
+    return float((abs(change) > 0).sum()) / max(1, int(change.count()))
+
+
+def _most_entangled(drivers: dict[str, xr.DataArray]) -> str:
+    varying = [name for name, values in drivers.items() if values.max() > values.min()][:MOST_COMPARED]
+    correlations = {
+        first: max(
+            (
+                np.nan_to_num(abs(float(xr.corr(drivers[first], drivers[other]))))
+                for other in varying
+                if other != first
+            ),
+            default=0,
+        )
+        for first in varying
+    }
+    return max(correlations, key=lambda name: round(correlations[name], 6), default=next(iter(drivers)))
+
+
+def _describe(name: str, values: xr.DataArray) -> str:
+    unit = f" {_quote(str(values.attrs['units']))}" if values.attrs.get("units") else ""
+    span = f"about {float(values.min()):.4g} to {float(values.max()):.4g}{unit}"
+    return f"{_quote(name)}: {span}, over {_quote(list(map(str, values.dims)))}"
+
+
+def _quote(value: Any) -> str:
+    """As YAML on one line, so that a name from the data cannot leave its field or comment."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_quote, value))}]"
+    if isinstance(value, str) and re.fullmatch(r"[\w./][\w./-]*", value) and read_scalar(value) == value:
+        return value
+    return "".join(
+        sign if sign.isprintable() else f"\\U{ord(sign):08x}"
+        for sign in json.dumps(value, ensure_ascii=False)
+    )

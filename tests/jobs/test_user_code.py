@@ -1,0 +1,111 @@
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from jobs.commands import reroute, table_of, write_job
+from torch import nn
+from toys import linear_emulator, relax, relaxation_data
+
+import sci_reroute as rr
+from sci_reroute.cli.job.user_code import load_weights
+
+CODE = """
+from pathlib import Path
+import torch
+from job_helper import WEIGHT
+
+Path(__file__).with_name("ran").touch()
+print("this must not spoil the JSON")
+
+def build(bias):
+    return torch.nn.Linear(3, 1, bias=bias)
+
+def pathway(fields, reference):
+    return {"x": WEIGHT * (fields["b"] - reference["b"])}
+"""
+EMULATOR = {"factory": "model.py:build", "options": {"bias": False}, "weights": "weights.pt"}
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch, blank_reports):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "model.py").write_text(CODE)
+    (tmp_path / "job_helper.py").write_text("WEIGHT = 2")
+    torch.save({"weight": torch.tensor([[0.9, 1, 2]])}, tmp_path / "weights.pt")
+    yield write_job(
+        tmp_path,
+        emulator=EMULATOR | {"inputs": ["x", "a", "b"], "outputs": ["x"]},
+        pathway={"function": "model.py:pathway"},
+        training={"updates": 0},
+    )
+    sys.modules.pop("job_helper", None)
+
+
+def test_a_runs_code_needs_trust_and_must_be_unchanged(job, tmp_path):
+    assert list(reroute("run", job)["models"]) == ["rerouted", "baseline"]
+    (tmp_path / "ran").unlink()
+    question = ["what-if", tmp_path / "job-run", "--set", "b=3"]
+    with pytest.raises(rr.ReRouteError, match=r"model\.py.*--trust-code"):
+        reroute(*question)
+    assert not (tmp_path / "ran").exists()
+
+    data, table = relaxation_data(), table_of(reroute(*question, "--trust-code"))
+    truth = relax(data["x"][:, 0], data["a"], 3, 20).ravel()
+    np.testing.assert_allclose(table["x_counterfactual [K]"], truth, atol=1e-3)
+
+    (tmp_path / "job_helper.py").write_text("WEIGHT = 2.0")
+    with pytest.raises(rr.ReRouteError, match=r"job_helper\.py as it was"):
+        reroute(*question, "--trust-code")
+    assert reroute("run", job)["models"]["rerouted"]["redone"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("torch.nn.Linear", "torch.nn.Linnear", r"emulator\.factory: model\.py, line 10: AttributeError"),
+        ('fields["b"]', 'fields["c"]', r"pathway: model\.py, line 13: KeyError: 'c'"),
+        ("def build(bias):", "def build(bias)", r"SyntaxError.*line 9"),
+        ("def pathway", "def path", "to define a function 'pathway'"),
+        ("Linear(3,", "Linear(4,", r"emulator\.weights: .*shape \(1, 4\)"),
+    ],
+)
+def test_failures_in_user_code_name_its_line(job, tmp_path, old, new, message):
+    (tmp_path / "model.py").write_text(CODE.replace(old, new))
+    with pytest.raises(rr.ReRouteError, match=message):
+        reroute("check", job)
+
+
+def test_weights_load_as_training_scripts_save_them(tmp_path):
+    saved = linear_emulator(seed=1)
+    net = saved.module.net.state_dict()
+    # neuraloperator's state_dict holds a function and a class like these.
+    metadata = {"_metadata": {"non_linearity": nn.functional.gelu, "conv_module": nn.Conv1d}}
+    wrapped = {f"module._orig_mod.{key}": value for key, value in net.items()}
+    contents = [net | metadata, saved.state_dict(), {"model": wrapped, "args": argparse.Namespace(lr=1)}]
+    for index, content in enumerate(contents):
+        torch.save(content, tmp_path / f"{index}.pt")
+    safetensors.torch.save_file(net, tmp_path / "net.safetensors")
+    for path in tmp_path.iterdir():
+        emulator = linear_emulator(seed=2)
+        load_weights(emulator, path)
+        assert torch.equal(emulator.module.net.weight, net["weight"])
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_loading_weights_runs_no_code(tmp_path):
+    for content in (Trap(tmp_path / "ran"), nn.Linear(3, 1)):
+        torch.save(content, tmp_path / "weights.pt")
+        with pytest.raises(rr.ReRouteError, match="to hold a state_dict"):
+            load_weights(linear_emulator(), tmp_path / "weights.pt")
+    assert not (tmp_path / "ran").exists()
