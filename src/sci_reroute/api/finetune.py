@@ -42,6 +42,7 @@ def finetune(
     skip_missing: bool = False,
     out: str | PathLike[str] | None = None,
     precision: Precision | None = "default",
+    compile: bool | None = None,
     device: str | torch.device | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -59,6 +60,7 @@ def finetune(
         skip_missing: train around missing drivers instead of refusing them. Missing targets are always masked.
         out: a folder for checkpoints and the final model. The same call resumes from it.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
+        compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
 
     Returns:
         The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept.
@@ -85,7 +87,7 @@ def finetune(
         starting_weights = hash_tensors(weights_of(model)) if out is not None else ""
         if isinstance(model, ReRouted):
             choose_reference(model, training, device)
-        stepper = _checked_stepper(training, device, precision)
+        stepper = _checked_stepper(training, device, precision, compile)
         trainer = Trainer(stepper, training, held_out, recipe, ranks)
         settings = {"calibrate": calibrate}
         checkpoints = None if out is None else Checkpoints(Path(out), trainer, starting_weights, settings)
@@ -120,8 +122,10 @@ def _hold_out(
     return windows.split(validation, seed)
 
 
-def _checked_stepper(windows: Windows, device: torch.device, precision: Precision | None) -> Stepper:
-    stepper = Stepper(windows.model, device, tile_rows(windows.data, device), precision)
+def _checked_stepper(
+    windows: Windows, device: torch.device, precision: Precision | None, compile: bool | None
+) -> Stepper:
+    stepper = Stepper(windows.model, device, tile_rows(windows.data, device), precision, compile)
     batch = windows.sample(min(32, stepper.tile)).batch(slice(None), device)
     drivers, prescribed = (
         map_fields(fed, lambda values: values[0]) for fed in (batch.drivers, batch.prescribed)

@@ -48,6 +48,7 @@ def what_if(
     chunk: int | None = None,
     batch_size: int | None = None,
     precision: Precision | None = "default",
+    compile: bool | None = None,
     device: str | torch.device | None = None,
     progress: bool = True,
 ) -> Answer:
@@ -70,6 +71,7 @@ def what_if(
         chunk: steps held in memory at once. It never changes a trajectory.
         batch_size: rows given to the emulator at once. It changes rounding alone.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
+        compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
     """
     trajectories = trajectories_for(model, data)
     names = _kept_outputs(model, variables)
@@ -78,7 +80,9 @@ def what_if(
     forcing = Forcing(model, trajectories, do, steps, start, ragged=steps is None)
     recorder = Recorder(forcing.times, model.lead, names, every, mean)
     with running(model, device) as device:
-        rollout = WatchedRollout(*_setup(forcing, members, batch_size, precision, device), seed, chunk)
+        rollout = WatchedRollout(
+            *_setup(forcing, members, batch_size, precision, compile, device), seed, chunk
+        )
         assessor = Assessor(rollout, seed)
         labeller = Labeller(rollout, names, with_members=members is not None)
         if path is None or file_store is None:
@@ -106,6 +110,7 @@ def evaluate(
     seed: int = 0,
     batch_size: int | None = None,
     precision: Precision | None = "default",
+    compile: bool | None = None,
     device: str | torch.device | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -118,7 +123,7 @@ def evaluate(
     trajectories = trajectories_for(model, data)
     forcing = Forcing(model, trajectories, steps=steps, ragged=True)
     with running(model, device) as device:
-        rollout = Rollout(*_setup(forcing, members, batch_size, precision, device), seed)
+        rollout = Rollout(*_setup(forcing, members, batch_size, precision, compile, device), seed)
         return score(rollout, metric, per_trajectory, progress)
 
 
@@ -127,11 +132,12 @@ def _setup(
     members: Any,
     batch_size: int | None,
     precision: Precision | None,
+    compile: bool | None,
     device: torch.device,
 ) -> tuple[Stepper, Forcing, list[int]]:
     tile = tile_rows(forcing.trajectories, device) if batch_size is None else batch_size
     require_count(tile, "batch_size")
-    return Stepper(forcing.model, device, tile, precision), forcing, _member_numbers(members)
+    return Stepper(forcing.model, device, tile, precision, compile), forcing, _member_numbers(members)
 
 
 def _member_numbers(members: Any) -> list[int]:

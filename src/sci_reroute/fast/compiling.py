@@ -54,6 +54,10 @@ class CompiledWhenItPays:
     ) -> None:
         self.network, self.calls, self.chained, self.compile = network, calls, chained, compile
 
+    def as_module(self) -> nn.Module:
+        """With the network's parameters and `state_dict` keys."""
+        return twin(self.network, type(self.network), forward=self)
+
     def __call__(self, x: Tensor, *others: Any, **keywords: Any) -> Tensor:
         if self.compile is not False and torch.is_grad_enabled():
             job, work = Job(x.device, len(x), self.calls, True, self.chained), Work(len(x))
@@ -113,13 +117,13 @@ class Compiled:
             "fallback_random": True,
             "triton.cudagraphs": device.type == "cuda",
             "cpp.enable_floating_point_contract_flag": "fast",  # Fused multiply-adds.
-            "cpp_cache_precompile_headers": False,  # They take longer to make than one graph gains.
             "cpp.vec_isa_ok": True,  # Trial builds take seconds, and the result is checked anyway.
         }
         half = any(getattr(part, "precision", None) == "half" for part in self.module.modules())
         try:
             expected = self._try(self.function, arguments)
-            with warnings.catch_warnings():
+            # Otherwise torch traces a second time, once it finds that the floats are constants.
+            with warnings.catch_warnings(), torch._dynamo.config.patch(specialize_float=True):
                 warnings.simplefilter("ignore")
                 compiled = torch.compile(_own(self.function), fullgraph=True, dynamic=False, options=options)
                 found = self._try(compiled, arguments)

@@ -4,6 +4,7 @@ The answer comes from counts, never from a clock. Compiled code rounds different
 get the answer that it got the first time.
 """
 
+import logging
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ WAIT_SECONDS = 15.0
 WAIT_SECONDS_PER_OPERATION = 0.03
 # The backward pass is compiled too.
 TRAINING_SAVINGS, TRAINING_WAIT = 3.0, 1.6
+
+log = logging.getLogger("sci_reroute")
 
 
 @dataclass(frozen=True)
@@ -59,4 +62,6 @@ class Work(TorchFunctionMode):
         values = self.values * job.rows / self.rows
         saved = job.calls * (self.operations * savings.operation + values * savings.value - savings.call)
         wait = WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
-        return saved * TRAINING_SAVINGS > wait * TRAINING_WAIT if job.training else saved > wait
+        gain = saved / wait * (TRAINING_SAVINGS / TRAINING_WAIT if job.training else 1)
+        log.debug("Compiling should save %.2g times its wait", gain, extra={"gain": gain})
+        return gain > 1
