@@ -52,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, Any]:
         "rows": lab.sizes["trajectory"],
         "rmse_percent": {arm: round(float(np.sqrt(np.mean(error**2))), 2) for arm, error in errors.items()},
         "bias_percent": {arm: round(float(np.mean(error)), 2) for arm, error in errors.items()},
+        "scatter_percent": {arm: round(float(np.std(error)), 2) for arm, error in errors.items()},
         "gains": models["rerouted"].gains,
     }
     print(f"\nError on all {scores['rows']} lab rows, in % of rated power: {scores['rmse_percent']}")

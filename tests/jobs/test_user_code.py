@@ -79,6 +79,17 @@ def test_failures_in_user_code_name_its_line(job, tmp_path, old, new, message):
         reroute("check", job)
 
 
+def test_a_baseline_that_blows_up_does_not_cost_the_answer(job, tmp_path):
+    steep = "lambda f: {'x': 0.9 * f['x'] + f['a'] + f['b'].exp()}"
+    factory = f"import sci_reroute as rr\ndef build(): return rr.Emulator({steep}, ['x', 'a', 'b'], ['x'])"
+    (tmp_path / "model.py").write_text(factory)
+    queries = {"far": {"set": {"b": 1000}, "steps": 2, "format": "netcdf"}}
+    result = reroute("run", write_job(tmp_path, emulator={"factory": "model.py:build"}, queries=queries))
+    answer = result["queries"]["far"]
+    assert "baseline blew up" in answer["warnings"][-1] and answer["mean_effect"]["x"] > 1000
+    assert [Path(file).name for file in answer["files"]] == ["far.html", "far.nc"]
+
+
 def test_weights_load_as_training_scripts_save_them(tmp_path):
     saved = linear_emulator(seed=1)
     net = saved.module.net.state_dict()

@@ -116,6 +116,10 @@ def what_if(
     from sci_reroute.cli.job.origin import Origin, read_options, split_assignments
     from sci_reroute.cli.job.schema import NewQuery
 
+    if out and out.suffix.lower() in (".csv", ".nc", ".html"):
+        raise ReRouteError(
+            f"Expected --out to be a folder, found {out}. --name and --format choose the files."
+        )
     reading = read_options(read or [])
     if reading and not (scenario or data):
         raise ReRouteError("--read says how to read --scenario and --data, but neither is given.")

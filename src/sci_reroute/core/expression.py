@@ -47,7 +47,13 @@ _TOKEN = re.compile(
     r"|(?P<name>[^\W\d]\w*|`[^`]+`\w*)"
     r"|(?P<symbol>\*\*|\S)"
 )
-_TYPESET = {"**": "^", "\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*", "\N{MIDDLE DOT}": "*"}
+_TYPESET = {
+    "**": "^",
+    "\N{MINUS SIGN}": "-",
+    "\N{EN DASH}": "-",
+    "\N{MULTIPLICATION SIGN}": "*",
+    "\N{MIDDLE DOT}": "*",
+}
 
 
 class Expression:

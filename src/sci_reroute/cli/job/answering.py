@@ -1,11 +1,13 @@
 """One query: checked, rolled out on both models, and written as results and a report."""
 
 import math
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -16,7 +18,7 @@ from sci_reroute.api.what_if import what_if
 from sci_reroute.cli.job.folder import key_of
 from sci_reroute.cli.job.origin import Origin
 from sci_reroute.cli.job.scenarios import read_scenario
-from sci_reroute.cli.job.schema import Query, Source
+from sci_reroute.cli.job.schema import SHARED_BY_ALL_TRAINING, Query, Source, Training
 from sci_reroute.cli.job.settings import read_settings
 from sci_reroute.cli.job.study import open_source, source_key
 from sci_reroute.core.emulator import Emulator
@@ -27,6 +29,7 @@ from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
 from sci_reroute.engine.recording import Recorder
+from sci_reroute.engine.rollout import BlowUp
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.assessment import Assessment
 
@@ -40,7 +43,8 @@ ROLLOUT_FIELDS = ("steps", "start", "members", "seed", "variables", "every", "me
 class Models:
     rerouted: Emulator
     baseline: Emulator | None
-    training: xr.Dataset  # What they were trained on.
+    data: xr.Dataset  # What they were trained on, and how.
+    training: Training
 
 
 class Question:
@@ -70,6 +74,12 @@ class Question:
                     f"Expected some of the outputs {list(model.outputs)}, found {unknown[0]!r}."
                 )
         self.format = query.format or ("netcdf" if trajectories.space else "csv")
+        with origin.at(*address, "format"):
+            odd = [
+                name for name in query.variables or model.outputs if not re.fullmatch(r"\w[^/\0-\x1f]*", name)
+            ]
+            if odd and self.format == "netcdf":
+                raise ReRouteError(f"netCDF cannot hold the name {odd[0]!r}. Rename it, or choose csv.")
         with origin.at(*address):
             self._check_size(model, trajectories)
 
@@ -93,14 +103,20 @@ class Question:
                     "Keep less with every, mean, variables or trajectories."
                 )
             answer = self._roll_out(models.rerouted, folder / f"{name}.nc")
-            baseline = None
+            baseline, warnings = None, list(answer.assessment.warnings)
             if models.baseline is not None:
-                baseline = self._roll_out(models.baseline, folder / f"{name}.baseline.nc")
+                try:
+                    baseline = self._roll_out(models.baseline, folder / f"{name}.baseline.nc")
+                except BlowUp:  # That is a finding about the baseline, and no reason to lose the answer.
+                    warnings.append("The baseline blew up on this query, so it is left out.")
+                    for partial in folder.glob(f"{name}.baseline.*"):
+                        partial.unlink()
             if self.format == "csv":
                 write_table(_as_table(answer, baseline), folder / f"{name}.csv")
             band = None
             if error := self.query.sensitivity:
-                options = self.query.given(*ROLLOUT_FIELDS) | {"error": error, "training": models.training}
+                options = self.query.given(*ROLLOUT_FIELDS) | {"error": error, "training": models.data}
+                options["refit"] = models.training.given(*SHARED_BY_ALL_TRAINING)
                 band = sensitivity(models.rerouted, self.data, self.do, **options)
             answer.report(
                 folder / f"{name}.html",
@@ -113,7 +129,7 @@ class Question:
         return {
             "assessment": answer.assessment.to_dict(),
             "verdict": answer.assessment.headline,
-            "warnings": list(answer.assessment.warnings),
+            "warnings": warnings,
             "sensitivity": band.sentences() if band else [],
             "sweep": {dim: labels.values.tolist() for dim, labels in self.sweep.items()},
             "units": {name: str(values.attrs.get("units", "")) for name, values in answer.effect.items()},
@@ -132,9 +148,9 @@ class Question:
     def _mean_effect(self, answer: Answer, given: int) -> dict[str, Any]:
         """Over all but the sweep, and without the `given` starting state."""
         effect = answer.effect.isel({TIME: slice(given, None)}, missing_dims="ignore")
-        means = effect.mean([dim for dim in effect.dims if dim not in self.sweep]).compute()
+        means = effect.astype(float).mean([dim for dim in effect.dims if dim not in self.sweep]).compute()
         return {
-            str(name): values.astype(object).where(values.notnull(), None).values.tolist()
+            str(name): values.astype(object).where(np.isfinite(values), None).values.tolist()
             for name, values in means.items()
         }
 

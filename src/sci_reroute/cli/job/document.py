@@ -42,6 +42,8 @@ def read_document(path: Path) -> tuple[Any, dict[Address, int]]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
         hint = " Indent with spaces, not tabs." if r"'\t'" in problem else ""
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            hint += " The file has no-break spaces, as pasted text may. Make them plain spaces."
         raise ReRouteError(f"{path}{line}: {problem}.{hint}") from None
 
 

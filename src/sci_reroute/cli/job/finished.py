@@ -10,7 +10,7 @@ from pydantic import Field
 from sci_reroute.cli.job.answering import ANSWERS, Models, Question
 from sci_reroute.cli.job.folder import LEDGER, RunFolder, hash_file, key_of
 from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.schema import EmulatorSection, NewQuery, PythonName, Section, Source
+from sci_reroute.cli.job.schema import EmulatorSection, NewQuery, PythonName, Section, Source, Training
 from sci_reroute.cli.job.study import call_factory, open_source, source_key
 from sci_reroute.cli.job.user_code import UserCode
 from sci_reroute.core.emulator import Emulator
@@ -32,6 +32,7 @@ class Setup(Section):
     data_key: str
     renamed: dict[str, str] = Field(default_factory=dict)
     emulator: EmulatorSection
+    training: Training
     function: PythonName | None = None
     code: dict[str, str]
 
@@ -41,7 +42,7 @@ def ask(run: Path, query: NewQuery, out: Path | None, trust_code: bool) -> dict[
     setup = _read_setup(folder)
     rerouted, baseline = _load_models(folder, setup, trust_code)
     data = xr.Dataset() if query.data and not query.sensitivity else _load_data(folder, setup)
-    models = Models(rerouted, baseline, data)
+    models = Models(rerouted, baseline, data, setup.training)
     question = Question(query, models.rerouted, data, setup.data, Origin())
     drivers = re.sub(r"[^\w+]", "_", "+".join(question.do))[:60]
     name = query.name or f"what-if-{drivers}-{question.key()[:8]}"

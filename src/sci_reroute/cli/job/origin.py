@@ -77,11 +77,20 @@ def split_assignments(texts: Sequence[str], option: str) -> dict[str, str]:
 
 
 def read_options(texts: Sequence[str]) -> dict[str, Any]:
-    """The fields of a data section, from --read. Commas separate the names in a list."""
-    return {
-        name: value.split(",") if name in ("axes", "text_columns") else read_scalar(value)
-        for name, value in split_assignments(texts, "--read").items()
-    }
+    """The fields of a data section, from --read. Commas separate names, and axes.NAME names one array's axes."""
+    options: dict[str, Any] = {}
+    each_array = {}
+    for name, text in split_assignments(texts, "--read").items():
+        value = read_scalar(text)
+        if name.startswith(("axes", "text_columns")) and value is not None:
+            value = [part.strip() for part in text.split(",")]
+        if name.startswith("axes."):
+            each_array[name.removeprefix("axes.")] = value
+        else:
+            options[name] = value
+    if each_array and "axes" in options:
+        raise ReRouteError("Expected --read to give axes or axes.NAME, found both.")
+    return options | ({"axes": each_array} if each_array else {})
 
 
 def _describe_os_error(error: OSError) -> str:

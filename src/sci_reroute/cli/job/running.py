@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from sci_reroute.api.assess import assess
 from sci_reroute.api.finetune import finetune
 from sci_reroute.cli.job.answering import ANSWERS, Models, Question
 from sci_reroute.cli.job.finished import FINISHED, MODELS, answer_in, keep_data
 from sci_reroute.cli.job.folder import RunFolder, hash_file, key_of
 from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.schema import Job
+from sci_reroute.cli.job.schema import SHARED_BY_ALL_TRAINING, Job
 from sci_reroute.cli.job.study import Study, source_key
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.windows import find_windows
@@ -18,9 +19,6 @@ from sci_reroute.engine.saving import load, save
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust import record
 from sci_reroute.trust.sampling import draw_sample, sample_size
-
-# Pretraining holds out the same data as fine-tuning, so that validation stays unseen.
-SHARED_WITH_PRETRAINING = ("horizon", "batch_size", "seed", "validation", "skip_missing")
 
 
 def check_job(job: Job, origin: Origin) -> dict[str, Any]:
@@ -32,6 +30,8 @@ def check_job(job: Job, origin: Origin) -> dict[str, Any]:
         sample = draw_sample(windows, sample_size(study.trajectories))
         study.model.record[record.KEY] = record.examine(study.model, sample, device, True)
     assessments = {name: question.assess(study.model) for name, question in questions.items()}
+    if not assessments:  # The data alone still show how entangled the drivers are.
+        assessments["(none)"] = assess(study.model, study.data)
     emulator = study.emulator
     return {
         "ready": study.pathway is not None,
@@ -99,7 +99,7 @@ class _Training:
         described = section.given() | {"weights": weights}
         key = key_of(data_key, described, study.emulator_code, job.training.seed)
         if section.pretraining or not section.factory:
-            options = job.training.given(*SHARED_WITH_PRETRAINING)
+            options = job.training.given(*SHARED_BY_ALL_TRAINING)
             options |= section.pretraining.given() if section.pretraining else {}
             emulator = self._train("pretrained", key, emulator, options)
             key = self.keys["pretrained"]
@@ -119,12 +119,13 @@ class _Training:
             "data": job.data.given(),
             "data_key": data_key,
             "emulator": section.given(),
+            "training": job.training.given(),
             "function": job.pathway.function,
             "code": study.code.hashes(),
         }
         self.folder.ensure(FINISHED, key_of(self.keys), lambda draft: keep_data(study.trajectories, draft))
         self.folder.note(FINISHED, setup)
-        return Models(rerouted, baseline, study.data)
+        return Models(rerouted, baseline, study.data, job.training)
 
     def _train(self, name: str, key: str, model: Emulator, options: dict[str, Any]) -> Emulator:
         study, job = self.study, self.study.job

@@ -10,6 +10,8 @@ from pydantic_core import PydanticCustomError
 MOST_QUERIES = 200
 MOST_STEPS = 1_000_000
 PATHWAYS = ("formula", "linear", "log_ratio", "table", "function")
+# Pretraining and refits hold out the same data as fine-tuning, so that validation stays unseen.
+SHARED_BY_ALL_TRAINING = ("horizon", "batch_size", "seed", "validation", "skip_missing")
 
 
 def _listed(value: Any) -> Any:
