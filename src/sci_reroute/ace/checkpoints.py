@@ -59,7 +59,7 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
         raise ReRouteError(
             f"fme cannot build the model in {path}: {type(error).__name__}: {error!s:.300}"
         ) from error
-    model.record = ours.get("record", {})
+    model.record.update(ours.get("record", {}))
     ace_of(model).loss = ours.get("loss") or state["config"].get("loss")
     return model.to(next(model.parameters()).device).eval()
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 import xarray as xr
+from fme.ace.inference.default_metadata import get_default_variable_metadata
+from fme.ace.registry.stochastic_sfno import NoiseConditionedModel
 from fme.core.corrector.state import CorrectorState
 from fme.core.dataset_info import DatasetInfo
 from fme.core.step.single_module import ResidualPredictionConfig, SingleModuleStepConfig
@@ -97,8 +99,16 @@ class AceEmulator(Emulator):
         self.ocean = config.ocean and config.ocean.build(self.inputs, self.outputs, dataset_info.timestep)
         self.loss: dict[str, Any] | None = None  # The loss that it was trained with, where that is known.
 
+    @property
+    def stochastic(self) -> bool:
+        return any(isinstance(module, NoiseConditionedModel) for module in self.modules())
+
     def describe_grid(self, dataset_info: DatasetInfo) -> None:
         self.dataset_info, self.grid = dataset_info, Grid.of(dataset_info)
+        known = get_default_variable_metadata() | {
+            name: metadata for name, metadata in dataset_info.variable_metadata.items() if metadata.units
+        }
+        self.record["attributes"] = {name: known[name].as_attrs() for name in self.outputs if name in known}
 
     def constrain(self, predicted: Fields, before: Fields, prescribed: Fields, carry: Fields) -> Fields:
         later = {name: before[name] for name in self.next_step} | prescribed

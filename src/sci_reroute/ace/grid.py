@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
-from fme.core.dataset_info import DatasetInfo
 
 from sci_reroute.data.files.time_axis import elapsed
 from sci_reroute.errors import ReRouteError
+
+if TYPE_CHECKING:
+    from fme.core.dataset_info import DatasetInfo
 
 LAT, LON = "lat", "lon"
 SPELLINGS = {LAT: ("lat", "latitude", "grid_yt"), LON: ("lon", "longitude", "grid_xt")}
@@ -32,7 +35,7 @@ class Grid:
     timestep: timedelta
 
     @staticmethod
-    def of(info: DatasetInfo) -> "Grid":
+    def of(info: "DatasetInfo") -> "Grid":
         state = info.get_state()
         vertical = state["vertical_coordinate"] or {}
         ak, bk = (np.array(vertical[name].tolist() if name in vertical else []) for name in ("ak", "bk"))

@@ -19,6 +19,8 @@ from fme.core.step.step import StepSelector
 from fme.core.stepper_state import StepperState
 from torch import Tensor, nn
 
+import sci_reroute.climate.co2
+import sci_reroute.core.formula  # noqa: F401
 from sci_reroute.ace.emulator import AceEmulator, ace_of
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.pathways import BuiltIn

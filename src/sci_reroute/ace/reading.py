@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from fme.ace.inference.default_metadata import get_default_variable_metadata
 
 from sci_reroute.ace.emulator import ace_of
 from sci_reroute.ace.grid import LAT, LON, find_axis
 from sci_reroute.climate.calendars import as_dates, find_dates, parse_date, require_same_calendar
-from sci_reroute.climate.windows import Piece, side_by_side
+from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files import open_trajectories
 from sci_reroute.data.files.gridded import open_netcdf
@@ -41,9 +40,11 @@ def open_data(model: Emulator, data: Data) -> xr.Dataset:
     try:
         opened = opened.assign_coords({TIME: as_dates(opened[TIME].values)})
         require_even_steps(opened[TIME])
-        return _on_grid(ace_of(model).conform(opened))
+        opened = _on_grid(ace_of(model).conform(opened))
     except ReRouteError as error:
         raise ReRouteError(f"{name_of(data)}: {error}") from None
+    opened.encoding = {"source": name_of(data)}
+    return opened
 
 
 def open_runs(model: Emulator, data: Data | Sequence[Data], names: Sequence[str]) -> list[xr.Dataset]:
@@ -107,18 +108,11 @@ def rollout_data(
         {name: values.variable for name, values in side_by_side(spliced).data_vars.items()}
     )
     joined = joined.assign_coords({TRAJECTORY: np.arange(len(firsts))})
-    return joined.assign_coords(init_time=(TRAJECTORY, run[TIME].values[firsts]))
-
-
-def describe_variables(model: Emulator) -> dict[str, dict[str, str]]:
-    """The units and long name of each output, as the checkpoint has them, or else as fme does."""
-    ace = ace_of(model)
-    known = get_default_variable_metadata() | dict(ace.dataset_info.variable_metadata)
-    return {name: known[name].as_attrs() for name in ace.outputs if name in known}
+    return held_if_small(joined.assign_coords(init_time=(TRAJECTORY, run[TIME].values[firsts])))
 
 
 def name_of(data: Any) -> str:
-    return "the Dataset" if isinstance(data, xr.Dataset) else str(data)
+    return data.encoding.get("source", "the Dataset") if isinstance(data, xr.Dataset) else str(data)
 
 
 def _open_states(model: Emulator, initial: Data) -> xr.Dataset:

@@ -119,7 +119,7 @@ def train_config(
 
 def default_loss(ace: AceEmulator) -> dict[str, Any]:
     """The one in the checkpoint. Modern ones keep none, so noise decides: CRPS with it, or else MSE."""
-    return ace.loss or (ENSEMBLE_LOSS if "Noise" in ace.config.builder.type else {"type": "MSE"})
+    return ace.loss or (ENSEMBLE_LOSS if ace.stochastic else {"type": "MSE"})
 
 
 @dataclasses.dataclass

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pandas as pd
 import torch
@@ -24,14 +25,14 @@ from sci_reroute.ace.reading import Data, open_runs
 from sci_reroute.ace.recipe import Recipe, train_config
 from sci_reroute.ace.samples import split_times
 from sci_reroute.api.assess import after_training, before_training
-from sci_reroute.climate.windows import Piece, side_by_side
+from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError, require_count
-from sci_reroute.fast import Precision
+from sci_reroute.fast import CompiledWhenItPays, Precision
 
 CHECKPOINTS = "training_checkpoints"
 HISTORY = {"val/mean/loss": "validation", "train/mean/loss": "training"}
@@ -53,6 +54,7 @@ def finetune(
     calibrate: bool = True,
     assess: bool = True,
     precision: Precision | None = "default",
+    compile: bool | None = None,
     workers: int | None = None,
     overrides: Sequence[str] = (),
     progress: bool = True,
@@ -70,11 +72,13 @@ def finetune(
         batch_size: windows in each update, over all ranks. By default two for each rank.
         calibrate: fit the pathway's gain first, where the data identify it.
         assess: keep a summary of the data and run the leftover check, for the assessment of each answer.
+        compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
         workers: processes that read data for each rank. By default four with a GPU, and none without.
         overrides: any other setting of fme's trainer, as in "optimization.max_grad_norm=1".
 
     Returns:
-        The training and validation losses, by update.
+        The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept,
+        and 0 if training never improved on the starting weights.
     """
     ace, out, ranks = ace_of(model), Path(out), Ranks()
     batch_size = 2 * ranks.count if batch_size is None else batch_size
@@ -86,7 +90,7 @@ def finetune(
     workers = 4 * torch.cuda.is_available() if workers is None else workers
     require_count(workers, "workers", least=0)
     names = list(dict.fromkeys([*ace.inputs, *ace.outputs, *ace.prescribed]))
-    runs = open_runs(model, data, names)
+    runs = [held_if_small(run) for run in open_runs(model, data, names)]
     held_out = [] if validation is None else open_runs(model, validation, names)
     training, validating = split_times(runs, held_out, horizon, years, validation_years)
     _check_drivers(model, [*training, *validating])
@@ -105,24 +109,31 @@ def finetune(
     with _fme_ranks():
         if updates:
             with _log_to(out / "train.log", ranks.leading), torch.random.fork_rng([]):
-                _train(
-                    train_config(model, training, validating, recipe, out, workers), recipe, ranks, progress
-                )
+                config = train_config(model, training, validating, recipe, out, workers)
+                _train(config, recipe, ranks, compile, progress)
             wait_for_all(ranks)
+        history = _read_history(out / "metrics.jsonl")
+        if history.attrs["best_update"]:
             _adopt(model, out / CHECKPOINTS / "best_ckpt.tar")
         if assess:
             after_training(model, seen, validation=unseen)
         if ranks.leading:
             save(model, out / MODEL_FILE)
         wait_for_all(ranks)
-    return _read_history(out / "metrics.jsonl")
+    return history
 
 
-def _train(config: TrainConfig, recipe: Recipe, ranks: Ranks, progress: bool) -> None:
+def _train(config: TrainConfig, recipe: Recipe, ranks: Ranks, compile: bool | None, progress: bool) -> None:
     config.logging.configure_logging(config.experiment_dir, "train.log", config=dataclasses.asdict(recipe))
     with plain_data_only(), warnings.catch_warnings(), torch.enable_grad():
         warnings.filterwarnings("ignore", "The GlobalTimer is currently inactive")
-        trainer = config.build_trainer()
+        # fme would note the working directory's git commit, and outside a repository git prints "fatal".
+        with mock.patch("fme.core.training_history.git_revision_short_hash", return_value=None):
+            trainer = config.build_trainer()
+        if compile or recipe.precision is not None:
+            wrapper, calls = trainer.stepper.modules[0], recipe.updates * recipe.horizon
+            network = CompiledWhenItPays(wrapper.module, calls, recipe.horizon > 1, compile)
+            wrapper.module = network.as_module()
         with progress_bar("Fine-tuning", recipe.updates, progress and ranks.leading) as report:
 
             def after_update(*_: Any) -> None:
@@ -146,8 +157,6 @@ def _train(config: TrainConfig, recipe: Recipe, ranks: Ranks, progress: bool) ->
 
 def _adopt(model: Emulator, path: Path) -> None:
     """Take the trained weights, and the grid's coordinates, which a legacy checkpoint lacked."""
-    if not path.is_file():
-        raise ReRouteError(f"Expected a finite validation loss, found none, so {path} was not written.")
     ace, stepper = ace_of(model), read_checkpoint(path)["stepper"]
     weights = {key: value for key, value in stepper["step"]["module"].items() if key != "label_encoding"}
     ace.module.net.load_state_dict({key.removeprefix("module."): value for key, value in weights.items()})
@@ -176,7 +185,10 @@ def _read_history(path: Path) -> pd.DataFrame:
     table = (
         pd.DataFrame(rows).reindex(columns=["step", *HISTORY]).rename(columns=HISTORY | {"step": "update"})
     )
-    return table.groupby("update").last().dropna(how="all")
+    history = table.groupby("update").last().dropna(how="all")
+    losses = history["validation"].dropna()
+    history.attrs["best_update"] = int(losses.idxmin()) if len(losses) else 0
+    return history
 
 
 @contextmanager

@@ -33,6 +33,15 @@ def parse_date(value: Any, calendar: str) -> cftime.datetime:
         ) from None
 
 
+def monthly(first: str, count: int) -> list[str]:
+    """The same day and hour in `count` months, as ISO text."""
+    date = parse_date(first, "all_leap")
+    if date.day > 28:
+        raise ReRouteError(f"Expected monthly starts on a day that every month has, found {first}.")
+    months = (divmod(12 * date.year + date.month - 1 + later, 12) for later in range(count))
+    return [date.replace(year=year, month=month + 1).isoformat() for year, month in months]
+
+
 def require_same_calendar(one: np.ndarray, one_name: str, other: np.ndarray, other_name: str) -> None:
     # The standard calendar differs from the proleptic one only before 1582.
     calendars = [dates[0].calendar.replace("standard", GREGORIAN) for dates in (one, other)]

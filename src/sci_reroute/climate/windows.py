@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
 from sci_reroute.data.files.lazy import Mosaic, Tile, lazy_variable
 from sci_reroute.data.files.names import TIME, TRAJECTORY
+
+MOST_BYTES_HELD = 2**28
 
 
 @dataclass
@@ -47,7 +51,34 @@ def side_by_side(trajectories: Sequence[Sequence[Piece]]) -> xr.Dataset:
     return xr.Dataset(variables, coordinates | ({} if times is None else {TIME: times}))
 
 
+def held_if_small(data: xr.Dataset) -> xr.Dataset:
+    """Many small reads cost far more than one large one."""
+    return data.compute() if data.nbytes <= MOST_BYTES_HELD else data
+
+
+def shifted(values: xr.DataArray, offset: float) -> xr.DataArray:
+    """`values + offset`, added as each window is read."""
+    variable = lazy_variable(values.dims, _Shifted(values.variable, offset), values.attrs)
+    return xr.DataArray(variable, values.coords)
+
+
+class _Shifted(BackendArray):
+    def __init__(self, variable: xr.Variable, offset: float) -> None:
+        self.variable, self.offset = variable, offset
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(
+            key,
+            self.shape,
+            indexing.IndexingSupport.OUTER,
+            lambda part: self.variable[part].values + self.offset,
+        )
+
+
 def _lay_out(trajectories: Sequence[Sequence[Piece]], name: str, length: int) -> xr.Variable:
+    if len(trajectories) == len(trajectories[0]) == 1:
+        return trajectories[0][0].run[name].variable.isel({TIME: trajectories[0][0].span})
     tiles = []
     for number, pieces in enumerate(trajectories):
         done = 0

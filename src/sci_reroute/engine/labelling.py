@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Source
 from sci_reroute.engine.rollout import Chunk, Rollout
@@ -23,6 +24,11 @@ class Labeller:
 
     def __init__(self, rollout: Rollout, names: Sequence[str], with_members: bool) -> None:
         self.data = rollout.forcing.trajectories
+        backbone = rollout.model
+        while isinstance(backbone, ReRouted):
+            backbone = backbone.backbone
+        # An emulator may know the units of outputs that the data lack.
+        self._described = backbone.record.get("attributes", {})
         self.sweep = rollout.forcing.intervention.sweep
         self.arms = [FACTUAL, COUNTERFACTUAL] if rollout.forcing.arms > 1 else [FACTUAL]
         self.members = list(rollout.members) if with_members else None
@@ -56,7 +62,8 @@ class Labeller:
         return sizes | {dim: len(self._components[dim]) for dim in self.sources[name].component}
 
     def attributes(self, variable: str) -> dict[str, Any]:
-        return _kept(self.data.data[variable].attrs) if variable in self.data.data.variables else {}
+        given = self.data.data[variable].attrs if variable in self.data.data.variables else {}
+        return self._described.get(variable, {}) | _kept(given)
 
     def coordinates(self, arm: str, times: np.ndarray) -> xr.Dataset:
         data = self.data.data

@@ -95,6 +95,7 @@ class FileStore(Store):
     def __init__(self, labeller: Labeller, recorder: Recorder, path: Path, records_per_write: int) -> None:
         super().__init__(labeller, recorder)
         self.path, self.records_per_write = path, records_per_write
+        self._coordinates = {arm: self.coordinates(arm) for arm in labeller.arms}
         self.more_facts: Callable[[], dict[str, Any]] = dict  # Kept in the status at every mark.
 
     def create(self) -> None:
@@ -123,7 +124,7 @@ class FileStore(Store):
         return tuple(pieces[0] for pieces in chunks)
 
     def stored_attributes(self, arm: str, variable: str) -> dict[str, Any]:
-        coordinates, dims = self.coordinates(arm), set(self.sizes[arm, variable])
+        coordinates, dims = self._coordinates[arm], set(self.sizes[arm, variable])
         linked = [
             str(name) for name, x in coordinates.coords.items() if name not in x.dims and set(x.dims) <= dims
         ]

@@ -1,0 +1,175 @@
+"""Before a long job: whether a checkpoint and its data fit together, and what the job will take."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sci_reroute.ace.emulator import ace_of
+from sci_reroute.ace.reading import Data, open_data, rollout_data
+from sci_reroute.ace.samples import split_times
+from sci_reroute.climate.concentrations import PPM
+from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.forcing import Forcing
+from sci_reroute.data.layout import trajectories_for
+from sci_reroute.data.trajectories import TIME, TRAJECTORY
+from sci_reroute.engine.preflight import running
+from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.fast import accelerate
+
+LIBRARY_BYTES = 1e9
+# The weights, their faster layout, and the file as it is read.
+WEIGHT_COPIES_IN_ROLLOUT = 3
+# The starting and the trained weights, gradients, Adam's two moments, the average, and two while it is scored.
+WEIGHT_COPIES_IN_TRAINING = 8
+STATE_COPIES = 8  # The state, a chunk of outputs, float64 sums and a restart.
+BACKWARD_COST = 3
+
+
+@dataclass
+class Estimate:
+    """Sizes are in bytes and times in seconds, for one process on this machine."""
+
+    findings: list[str]
+    rollout_memory: float
+    rollout_disk: float
+    every_step_disk: float
+    rollout_seconds: float
+    training_memory: float
+    training_disk: float
+    training_seconds: float
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                *self.findings,
+                f"What-if: about {_size(self.rollout_memory)} of memory and {_duration(self.rollout_seconds)}. "
+                f"Monthly means take {_size(self.rollout_disk)}, and every step {_size(self.every_step_disk)}.",
+                f"Fine-tune: about {_size(self.training_memory)} of memory, {_duration(self.training_seconds)} "
+                f"and {_size(self.training_disk)} of disk.",
+            ]
+        )
+
+
+def check(
+    model: Emulator,
+    data: Data,
+    *,
+    initial: Data | None = None,
+    starts: Sequence[Any] | str | None = None,
+    steps: int | None = None,
+    members: int = 1,
+    updates: int = 10_000,
+    batch_size: int = 2,
+    horizon: int = 2,
+) -> Estimate:
+    """Read and check all the forcing of a what-if with two arms, then time a step and scale it up."""
+    for name, count in (
+        ("members", members),
+        ("updates", updates),
+        ("batch_size", batch_size),
+        ("horizon", horizon),
+    ):
+        require_count(count, name)
+    ace, run = ace_of(model), open_data(model, data)
+    given = rollout_data(model, run, initial, starts, steps)
+    forcing = Forcing(model, trajectories_for(model, given))
+    seconds, activations = _measure_step(forcing)
+    weights = sum(values.nbytes for values in model.parameters())
+    rows = 2 * members * given.sizes[TRAJECTORY]
+    step_bytes = rows * len(ace.outputs) * math.prod(ace.grid.shape) * 4
+    months = math.ceil(forcing.steps * ace.grid.timestep.total_seconds() / (30.4 * 86400))
+    blocks = ace.config.builder.config.get("num_layers", 1)
+
+    kind = f"{'rerouted ' * isinstance(model, ReRouted)}{'stochastic' if ace.stochastic else 'deterministic'}"
+    times = run[TIME].values
+    findings = [
+        f"Model: {kind}, {weights // 4:,} weights, {len(ace.inputs)} inputs and {len(ace.outputs)} outputs "
+        f"on {ace.grid.shape[0]} x {ace.grid.shape[1]}.",
+        f"Data: {times[0]} to {times[-1]} ({times[0].calendar}). The grid, layers and time step fit.",
+    ]
+    if ace.co2 is not None:
+        low, high = (float(value) / PPM for value in (run[ace.co2].min(), run[ace.co2].max()))
+        findings.append(
+            f"CO2: {low:.1f} to {high:.1f} ppm. It averaged {ace.means[ace.co2] / PPM:.1f} in pretraining."
+        )
+    findings.append(f"The forcing is complete for {forcing.steps:,} steps from each start.")
+    findings.append(_training_finding(model, run, horizon))
+    return Estimate(
+        findings,
+        rollout_memory=LIBRARY_BYTES
+        + WEIGHT_COPIES_IN_ROLLOUT * weights
+        + activations / blocks
+        + STATE_COPIES * step_bytes,
+        rollout_disk=(months + 1) * step_bytes,
+        every_step_disk=(forcing.steps + 2) * step_bytes,
+        rollout_seconds=seconds * rows * forcing.steps,
+        training_memory=LIBRARY_BYTES
+        + WEIGHT_COPIES_IN_TRAINING * weights
+        + activations * batch_size * horizon * (1 + ace.stochastic),
+        # The restart holds four sets of weights and is replaced by a copy. The best and the result hold one each.
+        training_disk=10 * weights,
+        training_seconds=BACKWARD_COST * seconds * updates * batch_size * horizon * (1 + ace.stochastic),
+    )
+
+
+def _training_finding(model: Emulator, run: Any, horizon: int) -> str:
+    if missing := [name for name in model.outputs if name not in run]:
+        return (
+            f"These data cannot be fine-tuned on: they lack {len(missing)} outputs, such as {missing[0]!r}."
+        )
+    try:
+        training, validation = split_times([run], [], horizon, None, None)
+    except ReRouteError as error:
+        return f"These data cannot be fine-tuned on. {error}"
+    spans = [
+        ", ".join(f"{piece.dates[0]!s:.10} to {piece.dates[-1]!s:.10}" for piece in pieces)
+        for pieces in (training, validation)
+    ]
+    return f"A fine-tune would train on {spans[0]}, and validate on {spans[1]}."
+
+
+def _measure_step(forcing: Forcing) -> tuple[float, int]:
+    """The seconds that one row's step takes, and the bytes that it would keep for a backward pass."""
+    model = forcing.model
+    with running(model) as device:
+        fields = {name: values[:1].to(device) for name, values in forcing.initial.items()}
+        prescribed: dict[str, Tensor] = {}
+        for feed in forcing.feeds:
+            (prescribed if feed.prescribed else fields)[feed.name] = forcing.read(feed, 0, 1)[0, 0, :1].to(
+                device
+            )
+        fast, seconds = accelerate(model), list[float]()
+        with torch.no_grad():
+            while len(seconds) < 2 or (len(seconds) < 10 and sum(seconds) < 1):
+                began = time.perf_counter()
+                totals = {name: values.sum().item() for name, values in fast(fields, prescribed).items()}
+                seconds.append(time.perf_counter() - began)
+        if failed := [name for name, total in totals.items() if not math.isfinite(total)]:
+            raise ReRouteError(f"Expected a finite first step, found NaN or inf in {failed[0]!r}.")
+        kept: list[int] = []
+        # Counted and dropped, so that measuring takes little of the memory that it measures.
+        with (
+            torch.enable_grad(),
+            torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes), lambda x: x),
+        ):
+            fast(fields, prescribed)
+    weights = sum(values.nbytes for values in model.parameters())
+    return float(np.min(seconds)), max(sum(kept) - weights, 0)
+
+
+def _size(count: float) -> str:
+    scale, unit = next((each for each in ((1e12, "TB"), (1e9, "GB")) if count >= each[0]), (1e6, "MB"))
+    return f"{count / scale:.3g} {unit}"
+
+
+def _duration(seconds: float) -> str:
+    units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
+    scale, unit = next((each for each in units if seconds >= 2 * each[0]), (1, "seconds"))
+    return f"{seconds / scale:,.1f} {unit}"

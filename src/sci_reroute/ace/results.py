@@ -1,0 +1,131 @@
+"""The folder that a what-if writes: each model's means as they stream, then its time means and report."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+import zarr
+
+from sci_reroute.ace.jobs import read_identity
+from sci_reroute.api.answer import Answer, open_answer
+from sci_reroute.climate.scores import after_start, time_mean
+from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
+from sci_reroute.engine.stores import open_results as open_arms
+from sci_reroute.engine.stores import read_status
+
+QUESTION, TIME_MEANS, REPORT, TRACKS = "question.json", "time_mean.nc", "report.html", "tracks.csv"
+STORMS = ".cyclones.npz"
+OUTPUTS = [
+    *(
+        f"{model}{part}{kind}"
+        for model in ("rerouted", "baseline")
+        for part in ("", "-part[0-9]*")
+        for kind in (".zarr", ".zarr.restart", STORMS)
+    ),
+    *(TIME_MEANS, REPORT, TRACKS),
+]
+WORST_FIRST = ["unknown", "extrapolated", "interpolated", "observed"]
+CAUTION = (
+    "ReRoute is a research tool. It does not replace a physical climate model, and is not policy guidance."
+)
+
+
+def open_results(folder: str | PathLike[str]) -> dict[str, Answer]:
+    """Each model's answer, lazily, with the ranks' parts joined."""
+    folder = Path(folder)
+    question = read_identity(folder / QUESTION)
+    split, count = question["split over ranks"]
+    answers = {}
+    for model in question["models"]:
+        paths = [part_path(folder, model, index, count) for index in range(count)]
+        if all(path.exists() for path in paths):
+            answers[model] = open_answer(paths[0]) if count == 1 else _join(paths, split)
+    return answers
+
+
+def part_path(folder: Path, model: str, index: int, count: int) -> Path:
+    return folder / (f"{model}.zarr" if count == 1 else f"{model}-part{index}.zarr")
+
+
+def is_complete(path: Path) -> bool:
+    return path.exists() and bool(read_status(path).get("complete"))
+
+
+def describe_part(path: Path, model: str) -> None:
+    for arm in read_status(path)["arms"]:
+        zarr.open_group(path / arm, mode="r+").attrs.update(
+            _global_attributes(f"{arm} run of the {model} model")
+        )
+
+
+def write_time_means(
+    folder: Path,
+    answers: Mapping[str, Answer],
+    scenarios: Sequence[str],
+    stds: Mapping[str, float],
+    steps: int,
+    timestep: timedelta,
+) -> None:
+    """One file over (model, run, member, trajectory, lat, lon). Its presence marks the what-if as finished."""
+    partial = folder / f".{TIME_MEANS}.partial"
+    facts = {"steps": steps, "step_seconds": timestep.total_seconds()}
+    xr.Dataset(attrs=_global_attributes("means over all steps after init_time") | facts).to_netcdf(partial)
+    for name in next(iter(answers.values())).factual.data_vars:
+        means = xr.concat(
+            [_means_of(answer, str(name), bool(scenarios)) for answer in answers.values()], "model"
+        )
+        means = means.assign_coords(model=list(answers), run=[FACTUAL, *scenarios]).astype("float32")
+        means.attrs |= {"cell_methods": "time: mean", "normalisation_std": stds[str(name)]}
+        means.to_dataset().to_netcdf(partial, mode="a")
+    partial.replace(folder / TIME_MEANS)
+
+
+def write_report(folder: Path, answers: Mapping[str, Answer], question: Mapping[str, Any]) -> None:
+    from sci_reroute.report.climate import climate_figures  # matplotlib takes a second to import.
+
+    first = next(iter(answers.values()))
+    changes = [f"CO2 were {' or '.join(question['CO2'])}"] if question["CO2"] != ["historical"] else []
+    changes += [f"the sea were {question['SST offset']:+g} K warmer"] if question["SST offset"] else []
+    arms = {
+        model: (answer.factual, answer.counterfactual if changes else None)
+        for model, answer in answers.items()
+    }
+    starts = question["starts"]
+    facts = {"Starts": starts[0] if len(starts) == 1 else f"{len(starts)}, from {starts[0]} to {starts[-1]}"}
+    first.report(
+        folder / REPORT,
+        title=f"What if {' and '.join(changes)}?" if changes else None,
+        variables=[],
+        figures=climate_figures(arms),
+        provenance=facts | {"Ocean": question["ocean"], "Caution": CAUTION},
+    )
+
+
+def _join(paths: list[Path], split: str) -> Answer:
+    parts = [open_arms(path)[0] for path in paths]
+    arms = {arm: xr.concat([part[arm] for part in parts], split, join="inner") for arm in parts[0]}
+    assessments = [open_answer(path).assessment for path in paths]
+    worst = min(assessments, key=lambda each: (WORST_FIRST.index(each.support), -len(each.warnings)))
+    return Answer(arms, lambda: worst)
+
+
+def _means_of(answer: Answer, name: str, intervened: bool) -> xr.DataArray:
+    means = []
+    for arm in (FACTUAL, COUNTERFACTUAL) if intervened else (FACTUAL,):
+        values = getattr(answer, arm)[name]
+        if "scenario" in values.dims:  # The scenarios share one factual run.
+            values = values.isel(scenario=slice(1 if arm == FACTUAL else None))
+            values = values.drop_vars("scenario").rename(scenario="run")
+        else:
+            values = values.expand_dims("run")
+        means.append(time_mean(after_start(values)))
+    return xr.concat(means, "run")
+
+
+def _global_attributes(title: str) -> dict[str, str]:
+    source = f"ACE, run by sci-reroute {version('sci-reroute')}"
+    return {"Conventions": "CF-1.8", "title": f"ACE what-if: {title}", "source": source, "comment": CAUTION}

@@ -1,0 +1,287 @@
+"""`reroute ace`: from an ACE checkpoint to a CO2 what-if."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sci_reroute.errors import ReRouteError, require_count
+
+app = typer.Typer(help="Ask Ai2's ACE climate emulators about CO2.", no_args_is_help=True)
+
+
+class Form(StrEnum):
+    zonal = "zonal"
+    paper = "paper"
+    standard = "standard"
+
+
+class Ocean(StrEnum):
+    prescribed = "prescribed"
+    slab = "slab"
+
+
+class Speed(StrEnum):
+    default = "default"
+    half = "half"
+    off = "off"
+
+
+def _option(text: str, default: str | bool = True) -> Any:
+    return typer.Option(help=text, show_default=default)
+
+
+Checkpoint = Annotated[
+    str, typer.Argument(help="A checkpoint file, the folder of a fine-tune, or a Hugging Face name.")
+]
+Runs = Annotated[
+    list[Path], _option("A run: a folder of netCDF files, a file or a zarr store. Repeat for more.")
+]
+Forcing = Annotated[Path, _option("The forcing: a folder of netCDF files, a file or a zarr store.")]
+Initial = Annotated[Path | None, _option("A file of starting states.", "the state in --data")]
+Starts = Annotated[list[str] | None, _option("A starting date. Repeat for an ensemble.", "all in --initial")]
+Monthly = Annotated[int | None, _option("Start this many times, a month apart, from --start.")]
+Steps = Annotated[int | None, _option("How many steps to take.", "until the forcing ends")]
+Days = Annotated[int | None, _option("How many days to run, in place of --steps.")]
+OceanOption = Annotated[Ocean | None, _option("The ocean.", "the checkpoint's")]
+Trust = Annotated[bool, typer.Option("--trust", help="Open checkpoints that hold code, and run that code.")]
+Reference = Annotated[str | None, _option("The CO2 to pin, as in 350ppm.", "the checkpoint's mean")]
+FormOption = Annotated[
+    Form,
+    _option("zonal: by latitude, quadratic in log CO2. paper: global, linear. standard: needs no RRTMG."),
+]
+Acceleration = Annotated[Speed, _option("off runs the network exactly as fme wrote it.")]
+Updates = Annotated[int, _option("Optimiser steps.")]
+Horizon = Annotated[int, _option("Steps in each training window.")]
+
+
+@app.command()
+def check(
+    checkpoint: Checkpoint,
+    data: Forcing,
+    initial: Initial = None,
+    start: Starts = None,
+    monthly_starts: Monthly = None,
+    steps: Steps = None,
+    days: Days = None,
+    members: Annotated[int, _option("Noise members for each start.")] = 1,
+    ocean: OceanOption = None,
+    updates: Updates = 10_000,
+    batch_size: Annotated[int, _option("Training windows on one device.")] = 2,
+    horizon: Horizon = 2,
+    trust: Trust = False,
+) -> None:
+    """Check a checkpoint against its data, and estimate memory, disk and time."""
+    from sci_reroute import ace
+
+    starts = _starts(start, monthly_starts)
+    model = _load(checkpoint, trust, ocean)
+    rollout: dict[str, Any] = {"initial": initial, "starts": starts, "steps": _steps(model, steps, days)}
+    typer.echo(
+        ace.check(
+            model, data, members=members, updates=updates, batch_size=batch_size, horizon=horizon, **rollout
+        )
+    )
+
+
+@app.command()
+def pathway(
+    checkpoint: Checkpoint,
+    data: Annotated[list[Path] | None, _option("A run whose mean state RRTMG gets. Repeat for more.")] = None,
+    out: Annotated[Path, _option("The file to write.")] = Path("pathway.json"),
+    form: FormOption = Form.zonal,
+    reference: Reference = None,
+    trust: Trust = False,
+) -> None:
+    """Build the CO2 pathway with RRTMG, on the checkpoint's own layers."""
+    from sci_reroute import ace
+
+    built = ace.co2_pathway(_load(checkpoint, trust), data, reference=reference, form=form.value)
+    ace.write_pathway(built, out)
+    typer.echo(f"{built.summary()}\nWrote {out}")
+
+
+@app.command()
+def finetune(
+    checkpoint: Checkpoint,
+    data: Runs,
+    out: Annotated[Path, _option("The run's folder. The same command resumes it.")],
+    pathway: Annotated[
+        Path | None, _option("A file from `reroute ace pathway`.", "built from --data")
+    ] = None,
+    form: FormOption = Form.zonal,
+    reference: Reference = None,
+    validation: Annotated[list[Path] | None, _option("A separate run to validate on.")] = None,
+    years: Annotated[str | None, _option("Years to train on, as in 1940-1995,2011.", "the paper's")] = None,
+    validation_years: Annotated[str | None, _option("Years to validate on.", "the paper's")] = None,
+    updates: Updates = 10_000,
+    batch_size: Annotated[int | None, _option("Windows in an update, over all ranks.", "2 a rank")] = None,
+    horizon: Horizon = 2,
+    lr: Annotated[float, _option("The highest learning rate.")] = 3e-5,
+    seed: int = 0,
+    calibrate: Annotated[bool, _option("Fit the pathway's gain, where the data identify it.")] = True,
+    reroute: Annotated[bool, _option("Without it, train the model as it is, for a fair baseline.")] = True,
+    ocean: OceanOption = None,
+    workers: Annotated[int | None, _option("Processes that read data.", "4 with a GPU")] = None,
+    override: Annotated[
+        list[str] | None, _option("A setting of fme's trainer, as in ema.decay=0.99.")
+    ] = None,
+    acceleration: Acceleration = Speed.default,
+    trust: Trust = False,
+) -> None:
+    """Pin CO2, add its pathway, and fine-tune on factual data with fme's trainer."""
+    from sci_reroute import ReRouted, ace
+
+    model = _load(checkpoint, trust, ocean)
+    builds = reroute and pathway is None and not isinstance(model, ReRouted)
+    if not builds and (reference is not None or form != Form.zonal):
+        raise ReRouteError("--form and --reference are for building a pathway, but none is being built.")
+    if not reroute and (pathway is not None or isinstance(model, ReRouted)):
+        raise ReRouteError("Expected no pathway with --no-reroute, found one.")
+    if builds:
+        model = ace.reroute(model, ace.co2_pathway(model, data, reference=reference, form=form.value))
+    elif pathway is not None:
+        model = ace.reroute(model, pathway)
+    history = ace.finetune(
+        model,
+        data,
+        out,
+        validation=validation or None,
+        years=years,
+        validation_years=validation_years,
+        updates=updates,
+        batch_size=batch_size,
+        horizon=horizon,
+        lr=lr,
+        seed=seed,
+        calibrate=calibrate,
+        precision=_precision(acceleration),
+        workers=workers,
+        overrides=override or (),
+    )
+    if len(losses := history["validation"].dropna()):
+        _say(
+            f"Validation loss: {losses.iloc[0]:.5g} at first, and {losses.iloc[1:].min():.5g} after training."
+        )
+        if not history.attrs["best_update"]:
+            _say("Training did not improve on the starting weights, so they were kept. Try a lower --lr.")
+    _say(f"Wrote {out / 'model.tar'}")
+
+
+@app.command("what-if")
+def what_if(
+    run: Checkpoint,
+    data: Forcing,
+    out: Annotated[Path, _option("The folder for the results. The same command resumes it.")],
+    co2: Annotated[
+        list[str] | None,
+        _option("historical, year:1940, 560ppm, 4x, 1%, random, or a CSV. Repeat for more.", "historical"),
+    ] = None,
+    sst_offset: Annotated[float, _option("Kelvin added to the prescribed sea surface.")] = 0,
+    ocean: OceanOption = None,
+    initial: Initial = None,
+    start: Starts = None,
+    monthly_starts: Monthly = None,
+    steps: Steps = None,
+    days: Days = None,
+    members: Annotated[int | None, _option("Noise members for each start, of a stochastic model.")] = None,
+    seed: int = 0,
+    baseline: Annotated[str | None, _option("The unadapted checkpoint, to run beside it.")] = None,
+    mean: Annotated[str, _option("day, month, year, a number of steps, or none for every step.")] = "month",
+    variable: Annotated[list[str] | None, _option("An output to keep. Repeat for more.", "all")] = None,
+    cyclones: Annotated[
+        bool, typer.Option("--cyclones", help="Track tropical cyclones in every arm.")
+    ] = False,
+    report: Annotated[bool, _option("Write report.html.")] = True,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")] = False,
+    acceleration: Acceleration = Speed.default,
+    trust: Trust = False,
+) -> None:
+    """Run a CO2 scenario beside the factual one, on the same noise."""
+    from sci_reroute import ace
+
+    starts = _starts(start, monthly_starts)
+    model = _load(run, trust, ocean)
+    answers = ace.what_if(
+        model,
+        data,
+        out,
+        co2=co2 or "historical",
+        sst_offset=sst_offset,
+        initial=initial,
+        starts=starts,
+        steps=_steps(model, steps, days),
+        members=members,
+        seed=seed,
+        baseline=None if baseline is None else _load(baseline, trust, ocean),
+        mean=None if mean == "none" else int(mean) if mean.isdecimal() else mean,
+        variables=variable or None,
+        cyclones=cyclones,
+        report=report,
+        overwrite=overwrite,
+        precision=_precision(acceleration),
+    )
+    written = ", ".join(sorted(path.name for path in out.iterdir()))
+    _say(f"{next(iter(answers.values())).assessment}\nWrote {out}: {written}")
+
+
+@app.command()
+def score(
+    results: Annotated[Path, typer.Argument(help="The folder of a what-if.")],
+    truth: Runs,
+    run: Annotated[str | None, _option("factual, or a scenario.", "the scenario, if any")] = None,
+    variable: Annotated[list[str] | None, _option("A variable to score. Repeat for more.", "all")] = None,
+    by_variable: Annotated[
+        bool, typer.Option("--by-variable", help="Also print each variable's error.")
+    ] = False,
+) -> None:
+    """The aggregate climate error of each model, ensemble-mean-first and member-wise."""
+    from sci_reroute import ace
+
+    for model, error in ace.score(results, truth, run=run, variables=variable).items():
+        typer.echo(f"{model}: {error}")
+        if by_variable:
+            typer.echo(error.by_variable.sort_index().to_string(float_format="{:.4f}".format))
+
+
+def _load(source: str, trust: bool, ocean: Ocean | None = None) -> Any:
+    from sci_reroute import ace
+    from sci_reroute.engine.ranks import Ranks
+
+    Ranks()  # Under torchrun this chooses the rank's GPU, on which fme then builds the model.
+    return ace.load(source, ocean=ocean and ocean.value, trust=trust)
+
+
+def _starts(dates: list[str] | None, months: int | None) -> list[str] | None:
+    if months is None:
+        return dates or None
+    from sci_reroute.climate.calendars import monthly
+
+    require_count(months, "--monthly-starts", most=100_000)
+    if len(dates or []) != 1 or dates is None:
+        raise ReRouteError(
+            f"Expected one --start for --monthly-starts to count from, found {dates or 'none'}."
+        )
+    return monthly(dates[0], months)
+
+
+def _steps(model: Any, steps: int | None, days: int | None) -> int | None:
+    from sci_reroute.ace.emulator import ace_of
+
+    if days is None:
+        return steps
+    if steps is not None:
+        raise ReRouteError("Expected --steps or --days, found both.")
+    require_count(days, "--days")
+    return round(days * 86400 / ace_of(model).grid.timestep.total_seconds())
+
+
+def _precision(speed: Speed) -> Any:
+    return None if speed == Speed.off else speed.value
+
+
+def _say(text: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        typer.echo(text)

@@ -1,0 +1,195 @@
+"""Each mistake in a checkpoint, its data or its pathway is put right, or refused by name."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+from ace.families import CO2, STATE, make_data, write_checkpoint
+
+import sci_reroute as rr
+from sci_reroute import ReRouteError, ace
+from sci_reroute.ace.__main__ import main as launch
+from sci_reroute.climate.scores import global_mean
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def first_step(model, data, **options):
+    return rr.what_if(model, ace.rollout_data(model, data, steps=1, **options), variables=["TMP2m"]).factual
+
+
+def westwards(data):
+    return data.assign_coords(longitude=(data.longitude + 180) % 360 - 180).sortby("longitude")
+
+
+@pytest.mark.parametrize("family", ["era5", "shield"])
+def test_the_same_data_laid_out_differently_give_the_same_step(family, models, data):
+    model, data = models[family], data.isel(time=slice(2))
+    expected = first_step(model, data)
+    other = westwards(data).isel(latitude=slice(None, None, -1)).transpose("longitude", "time", "latitude")
+    other = other.assign({CO2: (1e6 * data[CO2].astype(float)).broadcast_like(other["PRESsfc"])})
+    xr.testing.assert_equal(first_step(model, other.convert_calendar("standard", use_cftime=False)), expected)
+    flipped_start = other[list(STATE)].isel(time=0)
+    forcing = data.drop_vars(set(STATE) - {"surface_temperature"})
+    xr.testing.assert_equal(first_step(model, forcing, initial=flipped_start), expected)
+    # The plain call conforms its data too.
+    np.testing.assert_array_equal(rr.what_if(model, other).factual["TMP2m"], expected["TMP2m"])
+
+
+def test_a_restart_file_starts_each_member_from_its_own_state_and_date(models, data, tmp_path):
+    states = data[list(STATE)].isel(time=[5, 1]) * 1.001
+    restart = (
+        states.rename(time="sample").assign_coords(time=("sample", states.time.values)).drop_vars("sample")
+    )
+    restart.to_netcdf(tmp_path / "restart.nc")
+    given = ace.rollout_data(models["era5"], data, tmp_path / "restart.nc", steps=2)
+    np.testing.assert_array_equal(given["surface_temperature"][:, 0], states["surface_temperature"])
+    np.testing.assert_array_equal(given["surface_temperature"][0, 1:], data["surface_temperature"][6:8])
+    np.testing.assert_array_equal(given[CO2], [data[CO2][5:8], data[CO2][1:4]])
+    assert (given["time"].values / np.timedelta64(1, "h")).tolist() == [0, 6, 12]
+
+
+@pytest.mark.parametrize(
+    ("family", "spoil", "message"),
+    [
+        ("era5", lambda x: x.assign({CO2: x[CO2] * 0}), "global_mean_co2.*from 0 to 0"),
+        (
+            "era5",
+            lambda x: x.assign({CO2: x[CO2].where(x[CO2] > 345e-6, 340)}),
+            "all in ppm or all in mol/mol",
+        ),
+        ("era5", lambda x: x.assign({CO2: x[CO2].assign_attrs(units="kg/kg")}), "mass ratio"),
+        ("era5", lambda x: x.assign(PRESsfc=x.PRESsfc / 100), "'PRESsfc' in Pa"),
+        ("era5", lambda x: x.drop_vars("DSWRFtoa"), "DSWRFtoa.*missing"),
+        ("som", lambda x: x.drop_vars("prescribed_qflux"), "prescribed_qflux.*missing"),
+        ("era5", lambda x: x.drop_vars("Q2m"), "no starting state: 'Q2m'"),
+        ("era5", lambda x: x.isel(time=[0]), "forcing ends early"),
+        ("era5", lambda x: x.isel(time=slice(None, None, 4)), "time step of 6 h, found 24 h"),
+        ("era5", lambda x: x.assign(ak_3=x.ak_3 + 500), "checkpoint's layers"),
+        ("era5", lambda x: x.isel(longitude=slice(8)), r"\(8, 16\) latitudes and longitudes"),
+        ("era5", lambda x: x.drop_vars("latitude"), "dimension with coordinates"),
+        ("era5", lambda x: x.assign_coords(latitude=np.linspace(-90, 90, 8)), "area weights"),
+        ("shield", lambda x: x.assign_coords(latitude=np.linspace(-90, 90, 8)), "checkpoint's latitudes"),
+        ("shield", lambda x: x.assign_coords(longitude=x.longitude - 11.25), "longitudes"),
+        ("era5", lambda x: x.assign(DSWRFtoa=x.DSWRFtoa.shift(time=2)), "finite values of 'DSWRFtoa'"),
+    ],
+)
+def test_data_that_do_not_fit_are_refused(family, spoil, message, models, data):
+    with pytest.raises(ReRouteError, match=message):
+        first_step(models[family], spoil(data))
+
+
+def test_calendars_must_agree(models, data):
+    leapless = make_data(2, calendar="noleap")
+    assert first_step(models["era5"], leapless).time.values[1].calendar == "noleap"
+    with pytest.raises(ReRouteError, match=r"one calendar, found 'noleap' .* 'proleptic_gregorian'"):
+        first_step(models["era5"], data, initial=leapless)
+
+
+@pytest.mark.parametrize("amount", [415, 0])
+def test_an_intervention_in_ppm_or_of_zero_is_refused(amount, models, data, pathway):
+    own = rr.ReRouted(models["era5"], {CO2: 3e-4}, rr.Linear(CO2, {"TMP2m": 1.0}))
+    for model in (models["era5"], ace.reroute(models["era5"], pathway), own):
+        with pytest.raises(ReRouteError, match="in mol/mol"):
+            rr.what_if(model, ace.rollout_data(model, data, steps=1), {CO2: amount})
+
+
+def test_the_pathway_command_builds_each_form_and_the_file_fits_only_its_own_grid(
+    reroute, checkpoints, models, data, data_folder, tmp_path
+):
+    pytest.importorskip("climt")
+    path = tmp_path / "pathway.json"
+    said = reroute(
+        "pathway", checkpoints["era5"], "--data", data_folder, "--out", path, "--reference", "300ppm"
+    )
+    assert "from 300.0 ppm" in said
+    model = ace.reroute(models["era5"], path)
+    assert model.reference[CO2] == pytest.approx(300e-6)
+    zonal = xr.DataArray(
+        model.pathway.coefficients["ULWRFtoa"], {"lat": data.latitude.values}, ("lat", "lon")
+    )
+    assert zonal[3] < 1.2 * zonal[0] < 0  # The warm tropics lose more.
+    paper = ace.co2_pathway(models["era5"], data, form="paper", reference=300e-6)
+    assert not paper.quadratic.keys
+    assert paper.coefficients["ULWRFtoa"].item() == pytest.approx(float(global_mean(zonal)), rel=0.05)
+
+    saved = json.loads(path.read_text())
+    for key, what in (("bk", "layers"), ("hours", "time step"), ("latitudes", "latitudes")):
+        spoilt = saved["made_for"] | {key: (0.9 * np.array(saved["made_for"][key])).tolist()}
+        path.write_text(json.dumps(saved | {"made_for": spoilt}))
+        with pytest.raises(ReRouteError, match=f"made for (another checkpoint's|other) {what}"):
+            ace.reroute(models["shield"], path)
+    with pytest.raises(ReRouteError, match="to be a pathway"):
+        ace.write_pathway(paper, checkpoints["era5"])
+
+
+def test_damaged_and_foreign_checkpoints_are_refused(checkpoints, tmp_path):
+    whole, path = checkpoints["era5"].read_bytes(), tmp_path / "cut.tar"
+    for content in (whole[: len(whole) // 2], b"", b"version https://git-lfs.github.com/spec/v1"):
+        path.write_bytes(content)
+        with pytest.raises(ReRouteError, match="truncated"):
+            ace.load(path)
+    torch.save({"weights": torch.ones(1)}, path)
+    with pytest.raises(ReRouteError, match="'stepper' entry"):
+        ace.load(path)
+    with pytest.raises(ReRouteError, match="include_channel_mask_inputs"):
+        ace.load(write_checkpoint(path, "shield", include_channel_mask_inputs=True))
+    with pytest.raises(ReRouteError, match="no such file"):
+        ace.load(str(tmp_path / "absent"))
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.makedirs, (str(self.path),)
+
+
+def test_code_in_a_checkpoint_runs_only_when_it_is_trusted(checkpoints, data_folder, tmp_path):
+    path, marker = tmp_path / "code.tar", tmp_path / "ran"
+    torch.save(torch.load(checkpoints["era5"]) | {"extra": MakesFolder(marker)}, path)
+    config = {
+        "experiment_dir": str(tmp_path / "out"),
+        "n_forward_steps": 1,
+        "forward_steps_in_memory": 1,
+        "checkpoint_path": str(path),
+        "logging": {"log_to_wandb": False, "log_to_file": False, "log_to_screen": False},
+        "loader": {"dataset": {"data_path": str(data_folder)}, "start_indices": {"list": [0]}},
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    for opening in (lambda: ace.load(path), lambda: launch(["evaluator", str(tmp_path / "config.yaml")])):
+        with pytest.raises(ReRouteError, match=r"could run code.*--trust"):
+            opening()
+    assert not marker.exists()
+    assert "TMP2m" in ace.load(path, trust=True).outputs and marker.exists()
+
+
+def test_a_hugging_face_name_is_found_in_its_cache(checkpoints, tmp_path, monkeypatch):
+    settings = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(settings, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(settings, "HF_HUB_OFFLINE", True)
+    repository, commit = tmp_path / "models--someone--small-ace", "0" * 40
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
+    (snapshot / "era5.tar").symlink_to(checkpoints["era5"])
+    assert not ace.load("someone/small-ace").stochastic
+    (snapshot / "shield.tar").symlink_to(checkpoints["shield"])
+    assert ace.load("someone/small-ace/shield.tar").stochastic
+    with pytest.raises(ReRouteError, match="Name the file"):
+        ace.load("someone/small-ace")
+    with pytest.raises(ReRouteError, match="Hugging Face did not give it"):
+        ace.load("someone/absent")
+
+
+def test_files_of_the_first_format_still_open(data):
+    model = ace.load(FIXTURES / "model-1.tar")
+    assert model.pathway.to_dict() == ace.read_pathway(FIXTURES / "pathway-1.json").to_dict()
+    assert model.reference == {CO2: 345e-6} and model.gains == {CO2: 0.5}
+    effect = rr.what_if(model, ace.rollout_data(model, data, steps=1), {CO2: lambda co2: 2 * co2}).effect
+    np.testing.assert_allclose(effect["ULWRFtoa"][0, 1], -0.5 * 2.93, atol=0.01)

@@ -1,0 +1,165 @@
+"""Fine-tuning with fme's trainer, alone and on two ranks."""
+
+import multiprocessing
+import os
+import shutil
+import socket
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+from ace.families import CO2, make_data
+from fme.ace.stepper import load_stepper
+
+import sci_reroute as rr
+from sci_reroute import ReRouteError, ace
+from sci_reroute.ace.samples import Samples, split_times
+
+QUICK = {"updates": 4, "batch_size": 2, "horizon": 1, "lr": 1e-3, "assess": False}
+ASKED = {
+    "co2": "4x",
+    "starts": ["2001-01-30", "2001-01-31"],
+    "steps": 2,
+    "variables": ["TMP2m"],
+    "report": False,
+}
+
+
+def weights(model):
+    return torch.cat([values.detach().flatten() for values in model.parameters()])
+
+
+def fresh(checkpoints, pathway, family="era5"):
+    return ace.reroute(ace.load(checkpoints[family]), pathway)
+
+
+@pytest.fixture(scope="module")
+def alone(checkpoints, pathway, data, tmp_path_factory):
+    model, out = fresh(checkpoints, pathway), tmp_path_factory.mktemp("alone")
+    return model, ace.finetune(model, data, out, **QUICK), out
+
+
+def test_training_starts_from_the_checkpoint_and_improves_on_it(alone, models):
+    model, history, out = alone
+    assert history["validation"][4] < history["validation"][0]
+    assert 0 < (weights(model) - weights(models["era5"])).abs().max() < 4 * 2e-3
+    assert torch.equal(weights(ace.load(out)), weights(model))
+    assert model.backbone.loss["weights"] == {"h500": 10.0}
+
+
+def test_the_trainers_step_is_the_rerouted_one(alone, data):
+    """fme opens the result, and feels CO2 through the pathway alone."""
+    from ace.test_step import fme_steps
+
+    model, _, out = alone
+    high = data.isel(time=slice(2)).assign({CO2: 4 * data[CO2][:2]})
+    ours = rr.what_if(model, ace.rollout_data(model, high)).factual.isel(trajectory=0, time=1)
+    low, theirs = (fme_steps(out / "model.tar", each, 1)[0] for each in (data.isel(time=slice(2)), high))
+    assert torch.equal(low["h500"], theirs["h500"]) and (theirs["ULWRFtoa"] < low["ULWRFtoa"] - 4).all()
+    np.testing.assert_allclose(ours["air_temperature_0"], theirs["air_temperature_0"][0], atol=1e-4)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights_from_flipped_data_in_ppm(
+    alone, checkpoints, pathway, data, tmp_path, monkeypatch
+):
+    other = data.isel(latitude=slice(None, None, -1)).assign({CO2: data[CO2].astype(float) * 1e6})
+    options, read, calls = QUICK | {"overrides": ["checkpoint_every_n_batches=2"]}, Samples.__getitem__, []
+
+    def interrupted(self, index):
+        calls.append(self.seed)
+        if calls.count(0) == 9:  # One batch is logged, and three are trained on.
+            raise KeyboardInterrupt
+        return read(self, index)
+
+    monkeypatch.setattr(Samples, "__getitem__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ace.finetune(fresh(checkpoints, pathway), other, tmp_path, **options)
+    with pytest.raises(ReRouteError, match="differs in its lr"):
+        ace.finetune(fresh(checkpoints, pathway), other, tmp_path, **options | {"lr": 1e-4})
+    model = fresh(checkpoints, pathway)
+    ace.finetune(model, other, tmp_path, **options)
+    assert calls.count(0) == 9 + 2 * 2 + 2  # Two more updates, and one batch that is scored.
+    torch.testing.assert_close(weights(model), weights(alone[0]), rtol=0, atol=1e-6)
+
+    restart = tmp_path / "training_checkpoints" / "ckpt.tar"
+    torch.testing.assert_close(weights(ace.load(restart)), weights(model))  # Its averaged weights.
+    torch.save(torch.load(restart, weights_only=False) | {"extra": shutil.which}, restart)
+    with pytest.raises(ReRouteError, match="could run code"):
+        ace.finetune(fresh(checkpoints, pathway), other, tmp_path, **options)
+
+
+def as_rank(rank, port, checkpoints, pathway, data, out):
+    os.environ.update(
+        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port
+    )
+    ace.what_if(fresh(checkpoints, pathway, "shield"), data, out / "answer", members=3, **ASKED)
+    ace.finetune(fresh(checkpoints, pathway), data, out, **QUICK)
+
+
+def test_two_ranks_reach_the_weights_and_the_answer_of_one(alone, checkpoints, pathway, data, tmp_path):
+    """The ranks get torchrun's environment, but are forked, which spares each its import of fme."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    given = (port, checkpoints, pathway, data, tmp_path)
+    ranks = [
+        multiprocessing.get_context("fork").Process(target=as_rank, args=(rank, *given)) for rank in (0, 1)
+    ]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join(120)
+        process.kill()
+    assert [process.exitcode for process in ranks] == [0, 0]
+    # Adam magnifies rounding where a gradient is nearly zero.
+    assert (weights(ace.load(tmp_path)) - weights(alone[0])).abs().quantile(0.95) < 1e-6
+    assert len(list((tmp_path / "answer").glob("rerouted-part?.zarr"))) == 2
+    single = ace.what_if(fresh(checkpoints, pathway, "shield"), data, tmp_path / "single", members=3, **ASKED)
+    split = ace.open_results(tmp_path / "answer")
+    xr.testing.assert_allclose(split["rerouted"].counterfactual, single["rerouted"].counterfactual, atol=1e-3)
+    assert single["rerouted"].factual["TMP2m"].std("member").mean() > 0.01
+
+
+def test_the_command_builds_the_pathway_and_its_result_stands_alone(reroute, checkpoints, data, tmp_path):
+    pytest.importorskip("climt")
+    base = shutil.copy(checkpoints["shield"], tmp_path)
+    data.isel(time=slice(8)).to_zarr(tmp_path / "data.zarr", consolidated=False)
+    words = ("--data", tmp_path / "data.zarr", "--out", tmp_path / "run", "--updates", 2, "--lr", 1e-3)
+    assert "Validation loss" in reroute("finetune", base, *words)
+    os.unlink(base)  # noqa: PTH108
+    model = ace.load(tmp_path / "run")
+    assert model.pathway.made_for["form"] == "zonal"
+    assessment = rr.assess(model, ace.rollout_data(model, data, steps=2), {CO2: "1400 ppm"})
+    assert assessment.support == "extrapolated" and assessment.gain.value == 1
+    assert assessment.leftover.status == "cannot be checked"
+
+
+def test_a_baseline_stays_a_checkpoint_of_stock_fme_and_harmful_training_is_not_kept(
+    checkpoints, data, tmp_path
+):
+    model = ace.load(checkpoints["som"])
+    before = weights(model)
+    history = ace.finetune(model, [data], tmp_path, validation=[make_data(3, seed=1)], **QUICK | {"lr": 1.0})
+    assert history.attrs["best_update"] == 0 and torch.equal(weights(model), before)
+    assert load_stepper(tmp_path / "model.tar").config.step.type == "single_module"
+
+
+def years_of(pieces):
+    return [(piece.dates[0].year, piece.dates[-1].year) for piece in pieces]
+
+
+def test_the_papers_years_are_the_default_where_the_data_cover_them():
+    def record(first, last):
+        return [xr.Dataset(coords={"time": xr.date_range(first, last, freq="MS", use_cftime=True)})]
+
+    training, validation = split_times(record("1940", "2022-12"), [], 2, None, None)
+    assert (years_of(training), years_of(validation)) == (
+        [(1940, 1995), (2011, 2019), (2021, 2022)],
+        [(1996, 2000)],
+    )
+    training, validation = split_times(record("2031", "2040-12"), [], 2, None, None)
+    assert (years_of(training), years_of(validation)) == ([(2031, 2039)], [(2040, 2040)])
+    training, validation = split_times(record("2031", "2040-12"), [], 2, "2031-2036", "2033")
+    assert (years_of(training), years_of(validation)) == ([(2031, 2032), (2034, 2036)], [(2033, 2033)])
+    with pytest.raises(ReRouteError, match="3 times in a row to train on"):
+        split_times(record("2031", "2040"), [], 2, "1940", None)
