@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sci_reroute.errors import ReRouteError as ReRouteError
 
 if TYPE_CHECKING:
+    from sci_reroute import ace as ace
     from sci_reroute.api.answer import Answer as Answer
     from sci_reroute.api.answer import open_answer as open_answer
     from sci_reroute.api.assess import assess as assess
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from sci_reroute.api.what_if import evaluate as evaluate
     from sci_reroute.api.what_if import what_if as what_if
     from sci_reroute.core.emulator import Emulator as Emulator
+    from sci_reroute.core.formula import Formula as Formula
     from sci_reroute.core.pathways import Linear as Linear
     from sci_reroute.core.pathways import LogRatio as LogRatio
     from sci_reroute.core.pathways import Table as Table
@@ -34,6 +36,7 @@ _HOMES = {
     "Assessment": "trust.assessment",
     "BlowUp": "engine.rollout",
     "Emulator": "core.emulator",
+    "Formula": "core.formula",
     "Linear": "core.pathways",
     "LogRatio": "core.pathways",
     "ReRouted": "core.rerouted",
@@ -51,10 +54,12 @@ _HOMES = {
     "what_if": "api.what_if",
 }
 
-__all__ = ["ReRouteError", *_HOMES]
+__all__ = ["ReRouteError", "ace", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ace":
+        return importlib.import_module(f"{__name__}.ace")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

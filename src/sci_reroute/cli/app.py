@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sci_reroute.cli import cyclones
+from sci_reroute.cli import advection_diffusion, cyclones, jobs
 from sci_reroute.errors import ReRouteError
 
 app = typer.Typer(
@@ -13,7 +13,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+demo = typer.Typer()
+demo.callback(invoke_without_command=True)(advection_diffusion.demo)
+bench = typer.Typer(help="Rerun a published benchmark.", no_args_is_help=True)
+bench.command("advection-diffusion")(advection_diffusion.bench_advection_diffusion)
+
+for command in (jobs.init, jobs.check, jobs.run, jobs.what_if):
+    app.command()(command)
+app.add_typer(demo, name="demo")
 app.add_typer(cyclones.app, name="cyclones")
+app.add_typer(bench, name="bench")
 
 
 def main() -> None:

@@ -17,12 +17,15 @@ def evolve(u: Tensor, c: Tensor, D: Tensor, time: float | Tensor = DT) -> Tensor
 
     `u` is (..., x, y). The controls and the time have size 1 on those two axes, and broadcast.
     """
-    nx, ny = u.shape[-2:]
-    kx = torch.fft.fftfreq(nx, 1 / nx, dtype=u.dtype, device=u.device)[:, None]
-    ky = torch.fft.rfftfreq(ny, 1 / ny, dtype=u.dtype, device=u.device)[None, :]
+    kx, ky = _wavenumbers(u)
     along_x = torch.exp(-time * (1j * c * FLOW_DIRECTION[0] * kx + D * kx**2))
     along_y = torch.exp(-time * (1j * c * FLOW_DIRECTION[1] * ky + D * ky**2))
-    return _filter(u, along_x * along_y - 1) + u
+    return u + _filter(u, along_x * along_y - 1)  # Exactly u where nothing changes.
+
+
+def laplacian(u: Tensor) -> Tensor:
+    kx, ky = _wavenumbers(u)
+    return _filter(u, -(kx**2 + ky**2))
 
 
 def pathway(fields: Mapping[str, Tensor], reference: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -37,6 +40,11 @@ def pathway(fields: Mapping[str, Tensor], reference: Mapping[str, Tensor]) -> di
     return {"u": evolve(u, c, D) - u}
 
 
+def _wavenumbers(u: Tensor) -> tuple[Tensor, Tensor]:
+    nx, ny = u.shape[-2:]
+    kx = torch.fft.fftfreq(nx, 1 / nx, dtype=u.dtype, device=u.device)
+    return kx[:, None], torch.fft.rfftfreq(ny, 1 / ny, dtype=u.dtype, device=u.device)
+
+
 def _filter(u: Tensor, multiplier: Tensor) -> Tensor:
-    """Transforming only the change keeps it exactly zero where the multiplier is."""
     return torch.fft.irfft2(torch.fft.rfft2(u) * multiplier, s=u.shape[-2:])

@@ -1,0 +1,38 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint proofs climate-check install-check
+
+demo: .venv/.base
+	$(BIN)/reroute demo
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proofs:
+	bash proofs/check.sh
+
+# Runs the demo outside the checkout, installed from a built wheel and then from a git URL.
+install-check:
+	PYTHON=$(PYTHON) bash .ci/install-check
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing ReRoute into .venv, which takes a few minutes the first time."
+	$(INSTALL) .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing ReRoute and its test tools into .venv, which takes a few minutes the first time."
+	$(INSTALL) ".[dev,ace,rrtmg,examples]"
+	@touch $@ .venv/.base
