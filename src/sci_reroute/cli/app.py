@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sci_reroute.cli import advection_diffusion, cyclones, jobs
+from sci_reroute.cli import ace, advection_diffusion, cyclones, jobs
 from sci_reroute.errors import ReRouteError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ bench.command("advection-diffusion")(advection_diffusion.bench_advection_diffusi
 for command in (jobs.init, jobs.check, jobs.run, jobs.what_if):
     app.command()(command)
 app.add_typer(demo, name="demo")
+app.add_typer(ace.app, name="ace")
 app.add_typer(cyclones.app, name="cyclones")
 app.add_typer(bench, name="bench")
 
