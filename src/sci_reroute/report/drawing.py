@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from sci_reroute.data.trajectories import TIME
 from sci_reroute.errors import ReRouteError
 
 OURS, BASELINE, TRUTH, DATA, QUERY = "#0b6bcb", "#d9711a", "#1c2128", "#8c96a3", "#c2255c"
@@ -78,5 +80,16 @@ def with_units(name: Any, units: Any) -> str:
     return f"{text} ({str(units)[:20]})" if units else text
 
 
-def axis_label(values: xr.DataArray) -> str:
-    return with_units(values.name, values.attrs.get("units"))
+def axis_label(coordinate: xr.DataArray) -> str:
+    if coordinate.dtype.kind == "O" and coordinate.name == TIME:
+        return "year"
+    return with_units(
+        coordinate.name, "days" if coordinate.dtype.kind == "m" else coordinate.attrs.get("units")
+    )
+
+
+def positions(coordinate: xr.DataArray) -> np.ndarray:
+    """What matplotlib can place: dates in other calendars become years, and durations days."""
+    if coordinate.dtype.kind == "O":
+        return coordinate.dt.decimal_year.values if coordinate.name == TIME else coordinate.values.astype(str)
+    return coordinate.values / np.timedelta64(1, "D") if coordinate.dtype.kind == "m" else coordinate.values

@@ -10,12 +10,20 @@ from matplotlib.axes import Axes
 
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
-from sci_reroute.report.drawing import OURS, Picture, axis_label, new_axes, picture, with_units
+from sci_reroute.report.drawing import (
+    DATA,
+    OURS,
+    Picture,
+    axis_label,
+    new_axes,
+    picture,
+    positions,
+    with_units,
+)
 from sci_reroute.trust.sampling import evenly
 from sci_reroute.trust.sensitivity import ERROR
 
-MOST_TIMES = 200
-MOST_SWEEP_POINTS = 64
+MOST_POINTS = 200
 MOST_VALUES = 2**24  # Read for any one figure.
 LATITUDES = ("lat", "latitude")
 
@@ -31,8 +39,8 @@ class Series:
 class EffectFigures:
     """Of one variable. The first series is the answer's own, and `scaled` is its effect over pathway errors."""
 
-    def __init__(self, series: list[Series], scaled: xr.DataArray | None) -> None:
-        self.series, self.scaled = series, scaled
+    def __init__(self, series: list[Series], factual: xr.DataArray, scaled: xr.DataArray | None) -> None:
+        self.series, self.factual, self.scaled = series, factual, scaled
         effect = series[0].effect
         dims = [str(dim) for dim in effect.dims]
         self.name, self.units = str(effect.name), effect.attrs.get("units")
@@ -45,7 +53,7 @@ class EffectFigures:
             first = effect.isel(
                 self.point | {TRAJECTORY: 0, MEMBER: 0} | dict.fromkeys(self.space, 0), missing_dims="ignore"
             )
-            times = evenly(effect.sizes[TIME], MOST_TIMES)
+            times = evenly(effect.sizes[TIME], MOST_POINTS)
             self.last = {TIME: int(max(times[first.isel({TIME: times}).notnull().values], default=-1))}
         final = self._thin(effect, self.point | self.last)
         # Where gains and losses cancel over space, their mean would hide the effect.
@@ -54,26 +62,39 @@ class EffectFigures:
         )
         self.label = with_units(f"{'RMS effect' if self.rms else 'effect'} on {self.name}", self.units)
 
-    def pictures(self) -> list[Picture]:
-        pictures = [self._against(TIME, self.point)] if self.timed else []
+    def rows(self) -> list[list[Picture]]:
+        """The curves, and then the maps, which share a colour scale."""
+        curves = [self._against(TIME, self.point)] if self.timed else []
         if self.sweep:
-            pictures.append(self._against(self.sweep[0], dict.fromkeys(self.sweep[1:], -1) | self.last))
-        axes = [
-            dim
-            for dim in self.space
-            if self.series[0].effect.sizes[dim] > 1 and not dim.startswith("component")
-        ]
-        if axes:
-            pictures += self._maps(axes[-2:]) if len(axes) > 1 else [self._profile(axes[0])]
-        return pictures or [self._histogram()]
+            curves.append(self._against(self.sweep[0], dict.fromkeys(self.sweep[1:], -1) | self.last))
+        elif self.timed and not self.rms:
+            curves.append(self._runs())
+        sizes = self.factual.sizes
+        axes = [dim for dim in self.space if sizes[dim] > 1 and not dim.startswith("component")]
+        if len(axes) > 1:
+            return [row for row in (curves, self._maps(axes[-2:])) if row]
+        return [curves + [self._profile(dim) for dim in axes] or [self._histogram()]]
+
+    def _runs(self) -> Picture:
+        """The two runs themselves, to show how large the effect is."""
+        axes, factual = new_axes(), self._reduce(self.factual, {})
+        runs = {"factual": factual, "what if": factual + self._reduce(self.series[0].effect, {})}
+        for (label, values), colour in zip(runs.items(), (DATA, OURS), strict=True):
+            mean = values.mean([dim for dim in values.dims if dim != TIME])
+            axes.plot(positions(values[TIME]), mean, color=colour, label=label)
+        self._finish(axes, axis_label(factual[TIME]), with_units(self.name, self.units))
+        return picture(axes.figure, f"Mean of {self.name}, with and without the intervention.")
 
     def _against(self, dim: str, fixed: dict[Any, int]) -> Picture:
         axes, notes = new_axes(), []
+
+        def curve(effect: xr.DataArray) -> xr.DataArray:
+            values = self._reduce(effect, fixed)
+            return values.sortby(dim) if dim in values.coords and values[dim].dtype.kind in "fiu" else values
+
         for series in self.series:
-            values = self._reduce(series.effect, fixed, dim)
-            if dim not in values.dims:
-                continue
-            x, mean = _positions(values[dim]), values.mean([each for each in values.dims if each != dim])
+            values = curve(series.effect)
+            x, mean = positions(values[dim]), values.mean([each for each in values.dims if each != dim])
             axes.plot(
                 x,
                 mean,
@@ -91,17 +112,12 @@ class EffectFigures:
                     f"Shading holds the middle 80% of {'members' if among == MEMBER else 'trajectories'}."
                 )
         if self.scaled is not None:
-            values = self._reduce(self.scaled, fixed, dim)
+            values = curve(self.scaled)
             values = values.mean([each for each in values.dims if each not in (dim, ERROR)])
             label = f"pathway ±{float(values[ERROR].max()):.0%}"
-            axes.plot(_positions(values[dim]), values.min(ERROR), ":", color=OURS, label=label)
-            axes.plot(_positions(values[dim]), values.max(ERROR), ":", color=OURS)
-        coordinate = self.series[0].effect[dim]
-        self._finish(
-            axes,
-            "year" if coordinate.dtype.kind == "O" and dim == TIME else axis_label(coordinate),
-            self.label,
-        )
+            axes.plot(positions(values[dim]), values.min(ERROR), ":", color=OURS, label=label)
+            axes.plot(positions(values[dim]), values.max(ERROR), ":", color=OURS)
+        self._finish(axes, axis_label(self.factual[dim]), self.label)
         kind = "Root mean square over space of the effect" if self.rms else "Mean effect"
         return picture(axes.figure, " ".join([f"{kind} on {self.name}{self._where(fixed)}.", *notes]))
 
@@ -110,7 +126,7 @@ class EffectFigures:
         for series in self.series:
             values = self._field(series, fixed)
             axes.plot(
-                _positions(values[dim]),
+                positions(values[dim]),
                 values,
                 "--" if series.dashed else "-",
                 color=series.colour,
@@ -137,7 +153,7 @@ class EffectFigures:
         for series, values in zip(self.series, fields, strict=True):
             axes = new_axes(4.2, 3.3)
             values = values.sortby([dim for dim in dims if dim in values.coords])
-            rows, columns = (_positions(values[dim]) for dim in dims)
+            rows, columns = (positions(values[dim]) for dim in dims)
             mesh = axes.pcolormesh(
                 columns, rows, values, cmap="RdBu_r", vmin=-limit, vmax=limit, shading="nearest"
             )
@@ -153,8 +169,7 @@ class EffectFigures:
     def _histogram(self) -> Picture:
         axes = new_axes()
         samples = [
-            self._reduce(series.effect, self.last, TRAJECTORY).values.ravel().astype(float)
-            for series in self.series
+            self._reduce(series.effect, self.last).values.ravel().astype(float) for series in self.series
         ]
         samples = [values[np.isfinite(values)] for values in samples]
         edges = np.histogram_bin_edges(np.concatenate(samples).astype(np.float32).astype(float), bins=30)
@@ -178,28 +193,19 @@ class EffectFigures:
         values = self._thin(series.effect, fixed)
         return values.mean(MEMBER) if MEMBER in values.dims else values
 
-    def _thin(self, effect: xr.DataArray, fixed: dict[Any, int], along: str | None = None) -> xr.DataArray:
+    def _thin(self, effect: xr.DataArray, fixed: dict[Any, int]) -> xr.DataArray:
         """Reads no more than a figure needs, however long the run on disk."""
         values = effect.isel(fixed, missing_dims="ignore")
         room = max(16, MOST_VALUES // math.prod(values.sizes.get(dim, 1) for dim in self.space))
-        for dim, most in (
-            (along, MOST_TIMES if along == TIME else MOST_SWEEP_POINTS),
-            (TRAJECTORY, room),
-            (MEMBER, room),
-        ):
-            if dim in values.dims and not (dim == along == TRAJECTORY and most == MOST_SWEEP_POINTS):
-                if values.sizes[dim] > (most := min(most, room)):
-                    values = values.isel({dim: evenly(values.sizes[dim], most)})
-                room = max(1, room // values.sizes[dim])
+        for dim in (TIME, *self.sweep, TRAJECTORY, MEMBER):
+            most = room if dim in (TRAJECTORY, MEMBER) else min(room, MOST_POINTS)
+            if values.sizes.get(dim, 1) > most:
+                values = values.isel({dim: evenly(values.sizes[dim], most)})
+            room = max(1, room // values.sizes.get(dim, 1))
         return values.compute()
 
-    def _reduce(self, effect: xr.DataArray, fixed: dict[Any, int], along: str) -> xr.DataArray:
-        values = self._thin(effect, fixed, along)
-        values = (
-            values.sortby(along)
-            if along in self.sweep and along in values.dims and values[along].dtype.kind in "fiu"
-            else values
-        )
+    def _reduce(self, effect: xr.DataArray, fixed: dict[Any, int]) -> xr.DataArray:
+        values = self._thin(effect, fixed)
         return self._over_space(values**2) ** 0.5 if self.rms else self._over_space(values)
 
     def _over_space(self, values: xr.DataArray) -> xr.DataArray:
@@ -226,10 +232,3 @@ class EffectFigures:
             axes.figure.legend(
                 loc="outside upper center", ncols=len(labels), columnspacing=1, handlelength=1.5
             )
-
-
-def _positions(coordinate: xr.DataArray) -> np.ndarray:
-    """What matplotlib can place: dates in other calendars become years, and durations days."""
-    if coordinate.dtype.kind == "O":
-        return coordinate.dt.decimal_year.values if coordinate.name == TIME else coordinate.values.astype(str)
-    return coordinate.values / np.timedelta64(1, "D") if coordinate.dtype.kind == "m" else coordinate.values

@@ -52,7 +52,9 @@ def render_page(
     with drawing.style():
         for name in names if assessment.queried and all(answer.effect.sizes.values()) else ():
             scaled = None if sensitivity is None else sensitivity.effects.get(name)
-            effects[name] = EffectFigures(_series(name, answer, baseline, truth), scaled).pictures()
+            effects[name] = EffectFigures(
+                _series(name, answer, baseline, truth), answer.factual[name], scaled
+            ).rows()
         support = support_pictures(assessment)
     sections = assessment.sections()
     return _templates.get_template("page.html").render(

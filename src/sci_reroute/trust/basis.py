@@ -33,7 +33,10 @@ class Basis:
         for degree in range(1, HIGHEST_DEGREE + 1):
             added = exponents(inputs, degree, room - len(self.terms))
             factors = exponents(len(driving), degree - 1, (room - len(self.terms)) // (2 * len(guides) or 1))
-            guided = [(guide, *(driving[index] for index in term)) for guide in guides for term in factors]
+            factors = [tuple(driving[index] for index in term) for term in factors]
+            if degree == 2 and 2 * inputs * len(guides) <= room:  # As in u du/dx.
+                factors = [(index,) for index in range(inputs)]
+            guided = [(guide, *term) for guide in guides for term in factors]
             if degree == 1 or len(self.terms) + len(added) + len(guided) <= room:
                 added += guided
             elif len(self.terms) + len(added) > room:

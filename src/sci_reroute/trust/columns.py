@@ -1,5 +1,6 @@
 """Turns a sample of factual steps into one regression for each output, with a row for each window and cell."""
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ from sci_reroute.trust.sampling import Sample
 
 MOST_ROWS = 2**15  # Over all outputs.
 FEWEST_ROWS = 2**10  # Of each.
-STENCIL = (-2, -1, 1, 2)
 
 # The part of a pathway that one gain multiplies: that of one driver, or with None all of it.
 Part = str | None
@@ -31,7 +31,7 @@ class Columns:
 
     Attributes:
         inputs: what the backbone sees at the cell, named by `names`.
-        guides: the backbone's own prediction, the pathway's shape, and differences to nearby cells.
+        guides: the backbone's own prediction, the pathway's shape, and the state's derivatives in space.
         direct: what one unit of each gain adds to the output.
         slopes: with `entry="input"`, what one unit of each gain adds to the inputs and guides.
         departures: each rerouted driver less its reference.
@@ -106,7 +106,6 @@ class Reader:
         units = [model.pathway_at(fields, part) for part in self.parts]
         inner = [{k: x for k, x in unit.items() if model.entry == "input" and k in fields} for unit in units]
         stale = fields | {name: values.to(fields[name]).nan_to_num() for name, values in old.items()}
-        shapes = self._shapes(fields)
         stale_terms = [*(model.pathway_at(stale, part) for part in self.parts), *self._shapes(stale)]
 
         def step(gains: list[float]) -> tuple[Fields, Fields, Fields]:
@@ -123,14 +122,17 @@ class Reader:
                 model.constrain(dict(predicted), fields, prescribed, {}),
             )
 
-        def features(name: str, seen: Fields, outputs: Fields) -> list[Tensor]:
-            start = seen.get(name, 0)
-            axes = [
-                axis for axis in range(1, outputs[name].dim()) if name in seen and seen[name].shape[axis] > 1
-            ]
-            nearby = [seen[name].roll(shift, axis) - start for axis in axes for shift in STENCIL]
-            shaped = [shape[name] for shape in shapes if name in shape]
-            return [*(seen[key] for key in self.names), outputs[name] - start, *shaped, *nearby]
+        def features(seen: Fields, outputs: Fields) -> dict[str, list[Tensor]]:
+            shapes = self._shapes(seen)
+            return {
+                name: [
+                    *(seen[key] for key in self.names),
+                    outputs[name] - seen.get(name, 0),
+                    *(shape[name] for shape in shapes if name in shape),
+                    *(_derivatives(seen[name]) if name in seen else ()),
+                ]
+                for name in batch.targets
+            }
 
         seen, predicted, outputs = step(self.gains)
         outer = [
@@ -138,12 +140,12 @@ class Reader:
         ]
         constrained = [model.constrain(add_fields(predicted, part), fields, prescribed, {}) for part in outer]
         reference = model.reference_like(fields)
-        found = {}
+        guided, found = features(seen, outputs), {}
         for name, target in batch.targets.items():
             free = outputs[name] is predicted[name]  # Then the increment is known without rounding.
             zero = outputs[name].new_zeros((1,) * outputs[name].dim())
             found[name] = {
-                "features": features(name, seen, outputs),
+                "features": guided[name],
                 "direct": [
                     before.get(name, zero) + (after.get(name, zero) if free else moved[name] - outputs[name])
                     for before, after, moved in zip(inner, outer, constrained, strict=True)
@@ -157,8 +159,8 @@ class Reader:
         for index, gain in enumerate(self.gains if any(inner) else []):
             lower = [0 if gain else -1, *self.gains[index + 1 :]]
             lower_seen, _, lower_outputs = step([*self.gains[:index], *lower])
-            for name in found:
-                found[name][f"lower {index}"] = features(name, lower_seen, lower_outputs)
+            for name, lowered in features(lower_seen, lower_outputs).items():
+                found[name][f"lower {index}"] = lowered
         return found
 
     def _shapes(self, fields: Fields) -> list[Fields]:
@@ -219,3 +221,22 @@ class Reader:
             earlier={lag: earlier(lag) for lag in {1, 2, self.model.history}},
             rounding=torch.finfo(self.windows.dtype).eps * math.hypot(found.mean, found.std),
         )
+
+
+def _derivatives(field: Tensor) -> list[Tensor]:
+    """Differences to the next cells, and low spectral derivatives: what most solvers are built on."""
+    axes = [axis for axis in range(1, field.dim()) if field.shape[axis] > 1]
+    found = [field.roll(shift, axis) - field for axis in axes for shift in (-1, 1)]
+    if axes := [axis for axis in axes if field.shape[axis] > 4]:
+        spectrum = torch.fft.fftn(field - field.mean(axes, keepdim=True), dim=axes)
+        waves = [
+            1j
+            * torch.fft.fftfreq(field.shape[axis], device=field.device).view(
+                -1, *[1] * (field.dim() - 1 - axis)
+            )
+            for axis in axes
+        ]
+        for order in range(1, 4 if len(axes) < 3 else 3):
+            for factors in itertools.combinations_with_replacement(waves, order):
+                found.append(torch.fft.ifftn(spectrum * math.prod(factors), dim=axes).real)
+    return found

@@ -57,9 +57,10 @@ def joint_distance(name: str, query: Table, summary: dict[str, Any]) -> tuple[fl
         asked, factual = distances[:, 1:] if distances.shape[1] > 1 else distances, distances[:, :1]
         if np.isfinite(asked).any():
             worst = max(worst or 0.0, float(np.nanmax(asked)))
-            # A rare starting state is far from the sample under any query, so only what the query adds counts.
+            # Some factual points are far from the kept sample by chance, above all the starting states.
             at_start_only = np.isnan(distances[-1]).all()
-            if (asked > limit + (factual if at_start_only else 0)).any() and (len(subset) == 1 or not apart):
+            allowed = limit + factual if at_start_only else np.clip(factual + NEAR, limit, 2 * limit)
+            if (asked > allowed).any() and (len(subset) == 1 or not apart):
                 apart += subset
     return worst, apart
 

@@ -20,6 +20,9 @@ from sci_reroute.trust.polynomials import polynomial, products_by_fold, residual
 WEAKEST_INSTRUMENT = 0.3  # A canonical correlation.
 FEWEST_FOLDS = 5
 
+# A term that the pathway may lack: a driver, and what multiplies it, if anything.
+Suspect = tuple[str, str | None]
+
 
 @dataclass
 class Moments:
@@ -34,7 +37,7 @@ class Moments:
         weight: the inverse variance of the residuals.
     """
 
-    suspects: list[tuple[str, str | None]]
+    suspects: list[Suspect]
     rest: np.ndarray
     held_out: np.ndarray
     squares: np.ndarray
@@ -75,27 +78,35 @@ class Regression:
                 (self.basis(features + 1e-4 * slope) - design) @ fitted / 1e-4 for slope in columns.slopes
             ]
             pathway = pathway + np.stack(through, axis=1)
-        labels, extra = self._suspects(features, pathway) if suspects else ([], [])
-        regressors, fold = np.column_stack([design, pathway, *extra, change]), columns.fold
         earlier = columns.earlier[self.model.history]
-        if not instrumented or (earlier >= 0).sum() <= 3 * regressors.shape[1]:
-            products = self._products(regressors, fold)
-            whiten = _whitening(products.sum(0)[: design.shape[1], : design.shape[1]])
-            both = _extend(whiten, regressors.shape[1] - design.shape[1])
-            return self._partial_out(products, both, both, whiten.shape[1], labels, len(fold))
+        instrumented = instrumented and (earlier >= 0).sum() > 4 * design.shape[1]
+        rows = earlier >= 0 if instrumented else slice(None)
+        sides = [(design[rows], features[rows], pathway[rows])]
+        if instrumented:
+            both = np.column_stack([features, pathway])
+            drivers = features[rows][:, np.flatnonzero(self.is_driver)]
+            known = np.column_stack(
+                [both[earlier[rows]], drivers, columns.departures[rows], columns.stale[rows]]
+            )
+            features, pathway = np.split(
+                both[rows] - residuals(polynomial(known, 1), both[rows]), [features.shape[1]], 1
+            )
+            sides.append((self.basis(features), features, pathway))
 
-        known = earlier >= 0
-        past = np.column_stack([features, pathway])[earlier[known]]
-        drivers = features[known][:, np.flatnonzero(self.is_driver)]
-        sources = np.column_stack([past, drivers, columns.departures[known], columns.stale[known]])
-        present = np.column_stack([features, pathway])[known]
-        forecast = present - residuals(polynomial(sources, 1), present)
-        features, pathway = np.split(forecast, [features.shape[1]], axis=1)
-        extra = self._suspects(features, pathway, known)[1] if suspects else []
-        instruments = np.column_stack([self.basis(features), pathway, *extra, change[known]])
-        products = self._products(np.column_stack([regressors[known], instruments]), fold[known])
-        left, right, count = _pair_up(products.sum(0), design.shape[1])
-        return self._partial_out(products, left, right, count, labels, int(known.sum()))
+        departures, blocks = columns.departures[rows], []
+        own = residuals(sides[-1][0], departures) if suspects else departures
+        for design, features, pathway in sides:
+            terms = self._suspects(features, pathway, departures, own) if suspects else []
+            blocks += [design, pathway, *(values for _, values in terms), change[rows]]
+        products = self._products(np.column_stack(blocks), columns.fold[rows])
+        total, size = products.sum(0), design.shape[1]
+        if instrumented:
+            left, right, count = _pair_up(total, size)
+        else:
+            whiten = _whitening(total[:size, :size])
+            left = right = _extend(whiten, len(total) - size)
+            count = whiten.shape[1]
+        return self._partial_out(products, left, right, count, [label for label, _ in terms], len(design))
 
     def _measurement_error(self, errors: np.ndarray) -> float:
         """It enters one step's change with one sign and the next with the other, so it shows at lag 1 alone."""
@@ -111,30 +122,30 @@ class Regression:
         return math.sqrt(variance) if shows else 0.0
 
     def _suspects(
-        self, features: np.ndarray, pathway: np.ndarray, rows: np.ndarray | slice = slice(None)
-    ) -> tuple[list[tuple[str, str | None]], list[np.ndarray]]:
-        """Terms that the pathway may lack, each labelled by its driver and by what multiplies that."""
-        names = self.columns.names
-        labels: list[tuple[str, str | None]] = []
-        terms = []
-        factors = [
-            index for index in self.basis.varying if index >= len(names) or names[index] in self.model.inputs
-        ]
-        centred = features - self.basis.mean
-        for index, driver in enumerate(self.model.rerouted):
-            departure = self.columns.departures[rows, index]
-            own = pathway[:, min(index, pathway.shape[1] - 1)]
-            found = [(None, departure), (None, own), (driver, departure**2)]
-            found += [
-                (other, departure * x)
-                for other, x in zip(
-                    self.model.rerouted[:index], self.columns.departures[rows].T, strict=False
-                )
+        self, features: np.ndarray, pathway: np.ndarray, departures: np.ndarray, own: np.ndarray
+    ) -> list[tuple[Suspect, np.ndarray]]:
+        """Terms that the pathway may lack.
+
+        They are built on each driver's `own` variation, which no proxy explains. The rest of the driver would
+        stand in for whatever F misses, and raise a false flag.
+        """
+        names, drivers = self.columns.names, self.model.rerouted
+        centred, explained = features - self.basis.mean, departures - own
+        factors = [(names[k] if k < len(names) else self.name, centred[:, k]) for k in self.basis.varying]
+        terms: list[tuple[Suspect, np.ndarray]] = []
+        for index, driver in enumerate(drivers):
+            terms += [
+                ((driver, None), x) for x in (own[:, index], pathway[:, min(index, pathway.shape[1] - 1)])
             ]
-            found += [(names[k] if k < len(names) else self.name, departure * centred[:, k]) for k in factors]
-            labels += [(driver, factor) for factor, _ in found]
-            terms += [term for _, term in found]
-        return labels, terms
+            terms += [
+                (
+                    (driver, other),
+                    departures[:, index] * departures[:, k] - explained[:, index] * explained[:, k],
+                )
+                for k, other in enumerate(drivers[: index + 1])
+            ]
+            terms += [((driver, factor), own[:, index] * values) for factor, values in factors]
+        return terms
 
     def _products(self, columns: np.ndarray, fold: np.ndarray) -> np.ndarray:
         """For each of the sample's folds, although this output may be missing from some."""
@@ -148,7 +159,7 @@ class Regression:
         left: np.ndarray,
         right: np.ndarray,
         count: int,
-        suspects: list[tuple[str, str | None]],
+        suspects: list[Suspect],
         rows: int,
     ) -> Moments:
         """`left` and `right` combine the columns into instruments and regressors. The first `count` are F's."""

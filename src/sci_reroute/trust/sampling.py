@@ -138,9 +138,10 @@ def draw_sample(windows: Windows, most: int) -> Sample:
         length = max(most // STRETCHES, SHORTEST_STRETCH + windows.model.history - 1)
         begins |= (kept - np.maximum.accumulate(kept * begins)) % length == 0
         stretch = np.cumsum(begins) - 1
-        order = np.random.default_rng(0).permutation(stretch[-1] + 1)
-        count = max(1, int(np.searchsorted(np.bincount(stretch)[order].cumsum(), most, "right")))
-        kept = np.flatnonzero(np.isin(stretch, order[:count]))[:most]
+        # One from each equal part of the data, so that no setting of the drivers is missed by chance.
+        count = max(1, int((stretch[-1] + 1) * most / len(time)))
+        places = (np.arange(count) + np.random.default_rng(0).random(count)) * (stretch[-1] + 1) / count
+        kept = np.flatnonzero(np.isin(stretch, places.astype(int)))[:most]
     chosen = torch.from_numpy(kept)
     steps = Windows(
         windows.model, windows.data, windows.surveys, 1, windows.trajectory[chosen], windows.time[chosen]

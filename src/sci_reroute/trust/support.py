@@ -150,9 +150,11 @@ class PathwayProbe:
         return (seen, wanted, monotonic) if monotonic or complete else None
 
     def _increments(self, name: str, values: np.ndarray) -> Tensor:
-        fields: Fields = {key: x.expand(len(values), *x.shape[1:]) for key, x in self.fields.items()}
+        fields: Fields = {key: x.repeat_interleave(len(values), 0) for key, x in self.fields.items()}
         like = fields[name]
-        fields[name] = torch.from_numpy(values).to(like).view(-1, *[1] * (like.dim() - 1)).expand_as(like)
+        fields[name] = (
+            torch.from_numpy(values).to(like).view(-1, *[1] * (like.dim() - 1)).expand_as(like).contiguous()
+        )
         parts = [
             x.expand(len(values), *x.shape[1:]).reshape(len(values), -1)
             for x in self.model.pathway_at(fields, name).values()

@@ -101,16 +101,17 @@ def about_entanglement(name: str, found: Entanglement) -> str:
 
 def about_gain(drivers: Sequence[str], gain: Gain) -> str:
     subject = f"The gain of {listed(drivers)}"
-    interval = f"90% interval {span(gain.interval)}"
-    if gain.estimate is None or not gain.identified:
-        wide = "" if gain.estimate is None else f" ({interval})"
+    half_width = (gain.interval[1] - gain.interval[0]) / 2
+    found = "" if gain.estimate is None else f"{gain.estimate:.4g} ± {half_width:.2g} (90% interval)"
+    if not gain.identified:
+        wide = f", and the fit is only {found}" if found else ""
         return f"{subject} is not identified, and stays {gain.value:.4g}: {gain.reason}{wide}."
-    fitted = f"{subject} is fitted as {gain.estimate:.4g} ({interval})"
+    fitted = f"{subject} is fitted as {found}"
     if gain.value == gain.estimate:
         return f"{fitted}, and the pathway is multiplied by it."
     if gain.supported or gain.value != 1:
-        return f"{fitted}, but the model uses {gain.value:.4g}. finetune applies it, unless calibrate=False."
-    return f"{fitted}. That is too close to 1 to change the pathway."
+        return f"{fitted}, but the model uses {gain.value:.4g}. finetune applies the fit, unless calibrate=False."
+    return f"{fitted}. That is too near 1 to act on, so the pathway is used as written."
 
 
 def about_leftover(leftover: Leftover) -> str:

@@ -1,0 +1,1 @@
+"""Small systems with known counterfactuals, on which the gain and the checks are benchmarked."""
