@@ -72,6 +72,7 @@ def small_fno():
 def test_only_a_long_job_is_compiled(compiler):
     rr.what_if(rerouted(), DATA, SWEEP, steps=9)
     rr.what_if(rerouted(), DATA, SWEEP, precision=None)
+    rr.what_if(rerouted(), DATA, SWEEP, compile=False)
     assert compiler.graphs == 0
     rr.what_if(rerouted(), DATA, SWEEP, steps=10)
     assert (compiler.graphs, compiler.calls) == (1, 1 + 10)
@@ -121,7 +122,7 @@ def test_compiled_training_resumes_exactly(compiler, tmp_path):
     assert same_weights(weights(resumed), weights(unbroken))
 
 
-@pytest.mark.parametrize("error", [1e-3, None], ids=["a wrong result", "no compiler"])
+@pytest.mark.parametrize("error", [0.01, None], ids=["a wrong result", "no compiler"])
 def test_a_job_goes_on_if_compiling_fails(error, compiler):
     compiler.error = error
     found = rr.what_if(rerouted(), DATA, SWEEP)
@@ -129,7 +130,7 @@ def test_a_job_goes_on_if_compiling_fails(error, compiler):
     xr.testing.assert_equal(found.effect, rr.what_if(rerouted(), DATA, SWEEP, precision=None).effect)
 
 
-def test_an_fno_inside_a_noisy_step_is_one_graph_and_sees_the_current_weights(graphs, monkeypatch):
+def test_an_fno_inside_a_noisy_step_is_one_graph_and_sees_the_current_weights(graphs, caplog):
     class Noisy(nn.Module):
         def __init__(self):
             super().__init__()
@@ -138,14 +139,13 @@ def test_an_fno_inside_a_noisy_step_is_one_graph_and_sees_the_current_weights(gr
         def forward(self, x):
             return self.net(x + torch.randn_like(x))
 
-    monkeypatch.setattr(estimate.Work, "pays_to_compile", lambda *_: True)
+    caplog.set_level(logging.INFO, "sci_reroute")
     data = xr.Dataset({name: (("time", "x", "y"), torch.rand(1, 8, 8).numpy()) for name in "uv"})
     model = rr.Emulator.from_channels(Noisy(), ["u", "v"], ["u", "v"])
     for jobs in (1, 2):
-        found, expected = (
-            rr.what_if(model, data, steps=3, members=2, precision=precision).factual
-            for precision in ("default", None)
-        )
+        found = rr.what_if(model, data, steps=3, members=2, compile=True).factual
+        assert caplog.records[-1].compiled
+        expected = rr.what_if(model, data, steps=3, members=2, precision=None).factual
         xr.testing.assert_allclose(found, expected, atol=1e-5)
         assert len(graphs) == jobs
         model.module.net.net.fno_blocks.convs[0].weight.tensor.data.mul_(5)

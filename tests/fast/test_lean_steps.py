@@ -3,6 +3,7 @@
 import pytest
 import torch
 import xarray as xr
+from neuralop.layers.channel_mlp import ChannelMLP
 from torch import nn
 from toys import linear_emulator, relaxation, relaxation_data
 
@@ -49,6 +50,23 @@ def test_the_lean_step_follows_the_model(net, pathway, entry):
             model.gains.update(zip("ab", gains, strict=True))
             fields["x"] = fields["x"] + 1
             next(model.parameters()).data.mul_(1.1)
+
+
+def test_what_a_users_module_sets_on_itself_reaches_their_constraint():
+    class Remembering(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = ChannelMLP(1)
+
+        def forward(self, x):
+            self.latest = self.layer(x)
+            return self.latest
+
+    net = Remembering()
+    model = rr.Emulator.from_channels(net, "u", "u", constrain=lambda *_: {"u": 2 * net.latest[:, 0]})
+    data = xr.Dataset({"u": (("time", "x"), [[1.0, 2.0, 3.0]])})
+    expected, found = (rr.what_if(model, data, steps=3, precision=each) for each in (None, "default"))
+    xr.testing.assert_equal(found.factual, expected.factual)
 
 
 def test_before_a_delayed_intervention_only_the_factual_arm_is_stepped():

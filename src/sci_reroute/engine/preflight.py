@@ -87,6 +87,7 @@ def preflight(
     try:
         if isinstance(model, ReRouted):
             model.check(some(initial | drivers, min(32, stepper.tile)))
+        stepper.keep_side_effects(some(initial | drivers, rows), some(prescribed, rows))
         outputs = trial()
     except ReRouteError:
         raise

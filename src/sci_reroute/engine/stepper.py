@@ -21,6 +21,7 @@ from sci_reroute.fast import (
     Work,
     accelerate,
     compile_networks,
+    is_from_a_library,
     is_library_code,
     lean_step,
     plain_step,
@@ -79,6 +80,21 @@ class Stepper:
     @property
     def stochastic(self) -> bool:
         return self.noise != "none"
+
+    def keep_side_effects(self, fields: Fields, prescribed: Fields) -> None:
+        """Run the model as it was written, if a user's module around a fast layer sets its own attributes.
+
+        They would be set on its twin, where the user's other code would not find them.
+        """
+        pairs = zip(self.model.modules(), self.run.modules(), strict=True)
+        twinned = [own for own, run in pairs if own is not run and not is_from_a_library(type(own))]
+        if twinned:
+            before = [dict(vars(module)) for module in twinned]
+            plain_step(self.model)(fields, prescribed, {})
+            after = zip(map(vars, twinned), before, strict=True)
+            if any(new[key] is not old.get(key) for new, old in after for key in new):
+                self.run = self.model
+                self._first_step = self._later_step = plain_step(self.model)
 
     def plan(self, rows: int, steps: int, trained_horizon: int | None = None) -> None:
         """Compile, if that pays for a whole job of `steps` steps of `rows` rows. Call it before the first.

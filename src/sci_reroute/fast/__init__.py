@@ -1,6 +1,12 @@
 """Known networks as real matrix products, lean wrappers and compiling: the same function, faster."""
 
-from sci_reroute.fast.compiling import Compiled, CompiledWhenItPays, compile_networks, is_library_code
+from sci_reroute.fast.compiling import (
+    Compiled,
+    CompiledWhenItPays,
+    compile_networks,
+    is_from_a_library,
+    is_library_code,
+)
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.swapping import Precision, accelerate
 from sci_reroute.fast.weights import fixed_weights
@@ -16,6 +22,7 @@ __all__ = [
     "accelerate",
     "compile_networks",
     "fixed_weights",
+    "is_from_a_library",
     "is_library_code",
     "lean_step",
     "plain_step",

@@ -20,8 +20,8 @@ from sci_reroute.fast.swapping import NETWORKS, is_plain, twin, with_children
 from sci_reroute.fast.weights import fixed_weights
 
 LIBRARIES = {"torch", "neuralop", "tltorch", "fme", "sci_reroute"}
-# Of a tensor's spread. Where products are rounded to fewer bits, fusing them moves the result further.
-TOLERANCE = {"float32": 1e-4, "reduced": 3e-2}
+# Of a tensor's spread. A budget's residual magnifies rounding to 1e-4, and products in fewer bits go further.
+TOLERANCE = {"float32": 2e-3, "reduced": 5e-2}
 
 M = TypeVar("M", bound=nn.Module)
 log = logging.getLogger("sci_reroute")
@@ -31,7 +31,7 @@ def is_library_code(module: nn.Module) -> bool:
     """Whether no class, function or hook in the module is the user's own."""
     return all(
         is_plain(part, type(part))
-        and all(map(_is_from_a_library, [type(part), *filter(callable, vars(part).values())]))
+        and all(map(is_from_a_library, [type(part), *filter(callable, vars(part).values())]))
         for part in module.modules()
     )
 
@@ -182,5 +182,5 @@ def _map(change: Callable[[Tensor], Tensor], value: Any) -> Any:
     return change(value) if isinstance(value, Tensor) else value
 
 
-def _is_from_a_library(thing: Any) -> bool:
+def is_from_a_library(thing: Any) -> bool:
     return str(getattr(thing, "__module__", "")).partition(".")[0] in LIBRARIES

@@ -53,7 +53,8 @@ class Work(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
             self.operations += 1
-            self.values += 0 if result._is_view() or "view" in str(func) else result.numel()
+            is_view = result._is_view() or func is torch.ops.aten._unsafe_view.default
+            self.values += 0 if is_view else result.numel()
         return result
 
     def pays_to_compile(self, job: Job) -> bool:

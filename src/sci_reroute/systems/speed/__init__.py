@@ -1,0 +1,1 @@
+"""`reroute bench speed`: ReRoute beside the code that users would otherwise run."""

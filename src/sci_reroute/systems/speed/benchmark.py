@@ -1,0 +1,152 @@
+"""Run rows of the speed benchmark, compare the two sides, and keep the results."""
+
+import importlib.metadata
+import importlib.util
+import json
+import multiprocessing
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, TypeVar
+from unittest import mock
+
+import torch
+
+from sci_reroute.engine.tensor_files import write_atomically
+from sci_reroute.errors import ReRouteError
+from sci_reroute.systems.speed import timing
+from sci_reroute.systems.speed.rows import ROWS, Row
+from sci_reroute.systems.speed.timing import Timing
+from sci_reroute.systems.speed.workload import distance
+
+TOLERANCE = 1e-5
+GPU_ALLOWANCE = 1.5  # Times the peer's own distance from strict float32.
+
+T = TypeVar("T")
+
+
+def choose(patterns: Sequence[str]) -> list[Row]:
+    for pattern in patterns:
+        if not any(fnmatch(row.name, pattern) for row in ROWS):
+            raise ReRouteError(f"Expected rows among {[row.name for row in ROWS]}, found {pattern!r}.")
+    return [row for row in ROWS if not patterns or any(fnmatch(row.name, pattern) for pattern in patterns)]
+
+
+def run(rows: Sequence[Row], out: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row's result, as soon as it is in `out`. The file's other rows stay."""
+    results = _read(out)
+    modules = {row.module for row in rows if not _obstacle(row)}
+    multiprocessing.set_forkserver_preload([timing.__name__, "neuralop.models", *sorted(modules)])
+    for row in rows:
+        result = {"settings": row.settings, "count": row.count, "target": row.target}
+        if obstacle := _obstacle(row):
+            result["not_measured"] = obstacle
+            results.setdefault(row.name, result)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                result |= measure(row, Path(folder)) | {"machine": _machine(row.device)}
+            results[row.name] = result
+        out.parent.mkdir(parents=True, exist_ok=True)
+        ordered = {each.name: results[each.name] for each in ROWS if each.name in results}
+        write_atomically(out, (json.dumps({"rows": _rounded(ordered)}, indent=1) + "\n").encode())
+        yield row.name, result
+
+
+def measure(row: Row, folder: Path) -> dict[str, Any]:
+    batch = _apart(timing.prepare, row, folder)
+    sides = {
+        "peer": _apart(timing.time_peer, row, folder, batch),
+        "ours": _apart(timing.time_ours, row, folder),
+    }
+    if row.long_job:
+        try:
+            sides["compiled"] = _apart(timing.time_ours, row, folder, "default", True)
+            if row.half_target:
+                sides["half"] = _apart(timing.time_ours, row, folder, "half", True)
+        except ChildProcessError:  # A long job is then judged as it would run here, uncompiled.
+            pass
+    strict = sides["peer"] if row.device == "cpu" else _apart(timing.time_peer, row, folder, batch, True)
+    result = compare(row, sides, strict) | {"peers_batch": batch}
+    if row.kind == "loops.Finetune" and row.target:
+        result["soap"] = _apart(timing.time_soap, row, folder, sides["peer"].loss)
+    return result
+
+
+def compare(row: Row, sides: dict[str, Timing], strict: Timing) -> dict[str, Any]:
+    """`ratio` is the one that the target is for: of the long job if the row has one, and else of the timed call."""
+    peer, ours = sides["peer"], sides["ours"]
+    distances = {
+        name: {what: distance(side.evidence[what], values) for what, values in strict.evidence.items()}
+        for name, side in sides.items()
+    }
+    agrees = all(
+        found <= max(TOLERANCE, GPU_ALLOWANCE * distances["peer"][what])
+        for name in sides.keys() - {"half"}
+        for what, found in distances[name].items()
+    )
+    result: dict[str, Any] = {"ratio": peer.whole_call / ours.whole_call, "agrees": agrees}
+    if row.long_job:
+        compiles = (
+            "compiled" in sides and ours.compiles_from is not None and ours.compiles_from < row.long_job
+        )
+        result["ratio"] = peer.job(row.long_job) / sides["compiled" if compiles else "ours"].job(row.long_job)
+        result |= {"long_job": row.long_job, "compiles_from": ours.compiles_from}
+        if "half" in sides:
+            result["half_ratio"] = peer.job(row.long_job) / sides["half"].job(row.long_job)
+            result["half_target"] = row.half_target
+    result["met"] = None if row.target is None else agrees and result["ratio"] >= row.target
+    for name, side in sides.items():
+        result[name] = {
+            "ms_each": 1000 * side.each,
+            "call_seconds": side.whole_call,
+            "startup_seconds": side.first_call,
+            "compile_seconds": side.compiling,
+            "peak_mib": side.peak_mib,
+            "distance": distances[name],
+            "loss": side.loss,
+        }
+    return result
+
+
+def _apart(function: Callable[..., T], row: Row, *arguments: Any) -> T:
+    """In a new process. Forking one that has only done the imports saves seconds, but CUDA forbids it."""
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if row.device == "cpu" else {}
+    with mock.patch.dict(os.environ, hidden), ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(function, row, *arguments).result()
+
+
+def _obstacle(row: Row) -> str | None:
+    if row.device == "cuda" and not torch.cuda.is_available():
+        return "no GPU"
+    if row.kind.startswith("climate") and importlib.util.find_spec("fme") is None:
+        return "fme is not installed"
+    return None
+
+
+def _machine(device: str) -> str:
+    listing = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    threads = min(timing.CPU_THREADS, torch.get_num_threads())
+    cpu = f"{threads} threads of {named[1] if named else platform.machine()}"
+    return f"{cpu if device == 'cpu' else torch.cuda.get_device_name()}, torch {importlib.metadata.version('torch')}"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text())["rows"]) if path.exists() else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        raise ReRouteError(
+            f"Expected {path} to be new or to hold speed results. Choose another --out."
+        ) from None
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return float(f"{value:.4g}") if isinstance(value, float) else value

@@ -1,0 +1,60 @@
+"""That the benchmark's two sides do the same work, and that it judges and keeps its rows honestly."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sci_reroute.errors import ReRouteError
+from sci_reroute.systems.speed import benchmark, loops
+from sci_reroute.systems.speed.rows import Row
+from sci_reroute.systems.speed.timing import Timing
+from sci_reroute.systems.speed.workload import distance
+
+FNO = {"grid": (8, 6), "width": 4, "modes": 4}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (loops.Sweep, FNO | {"runs": 2, "points": 3}),
+        (loops.Finetune, {"grid": (), "width": 4, "batch_size": 6, "horizon": 2}),
+    ],
+)
+def test_both_sides_do_the_same_work(kind, settings, tmp_path):
+    workload = kind(tmp_path, "cpu", **settings)
+    workload.peer(4, batch=3)
+    ((what, expected),), loss = workload.collect().items(), workload.loss()
+    workload.evidence.clear()
+    workload.reset()
+    workload.ours(4)
+    assert distance(workload.collect()[what], expected) < 1e-5
+    assert kind is loops.Sweep or workload.loss() == pytest.approx(loss, rel=1e-5)
+
+
+def test_a_long_job_pays_for_its_compiler_and_a_wrong_answer_meets_no_target():
+    row = Row("row", "loops.Sweep", {}, 11, target=2.0, long_job=101)
+    peer = Timing(1, 1, 41, 0, 11, 0, None, None, {"outputs": np.ones(2)})
+    ours = replace(peer, whole_call=31, compiles_from=50)
+    compiled = replace(ours, whole_call=60 + 11, compiling=60)
+
+    def judge(**changed):
+        return benchmark.compare(row, {"peer": peer, "ours": ours, "compiled": compiled} | changed, peer)
+
+    assert (judge()["ratio"], judge()["met"]) == (401 / (1 + 60 + 100), True)
+    uncompiled = judge(ours=replace(ours, compiles_from=200))
+    assert (uncompiled["ratio"], uncompiled["met"]) == (401 / 301, False)
+    assert judge(compiled=replace(compiled, evidence={"outputs": np.full(2, 1.0001)}))["met"] is False
+
+
+def test_rerunning_some_rows_keeps_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(benchmark.torch.cuda, "is_available", lambda: False)
+    out, earlier = tmp_path / "speed.json", {"mlp-sweep": {"ratio": 1.5}, "gpu-ace2-rollout": {"ratio": 3}}
+    out.write_text(json.dumps({"rows": earlier}))
+    list(benchmark.run(benchmark.choose(["gpu-ace2-*"]), out))
+    rows = json.loads(out.read_text())["rows"]
+    assert rows.pop("gpu-ace2-finetune")["not_measured"] == "no GPU"
+    assert rows == earlier
+    with pytest.raises(ReRouteError, match="found 'fno-64'"):
+        benchmark.choose(["fno-64"])
