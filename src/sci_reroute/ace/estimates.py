@@ -24,8 +24,7 @@ from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import accelerate
 
 LIBRARY_BYTES = 1e9
-# The weights, their faster layout, and the file as it is read.
-WEIGHT_COPIES_IN_ROLLOUT = 3
+WEIGHT_COPIES_IN_ROLLOUT = 2  # Beside the weights, first the file as it is read and then their faster layout.
 # The starting and the trained weights, gradients, Adam's two moments, the average, and two while it is scored.
 WEIGHT_COPIES_IN_TRAINING = 8
 STATE_COPIES = 8  # The state, a chunk of outputs, float64 sums and a restart.
