@@ -163,3 +163,15 @@ def test_the_papers_years_are_the_default_where_the_data_cover_them():
     assert (years_of(training), years_of(validation)) == ([(2031, 2032), (2034, 2036)], [(2033, 2033)])
     with pytest.raises(ReRouteError, match="3 times in a row to train on"):
         split_times(record("2031", "2040"), [], 2, "1940", None)
+
+
+def test_the_general_calls_take_a_checkpoint_too(checkpoints, models, pathway, data, tmp_path):
+    model, short = fresh(checkpoints, pathway), data.isel(time=slice(6))
+    before = rr.evaluate(model, short, steps=1)["TMP2m"][1]
+    rr.finetune(model, short, updates=2, batch_size=1, optimizer="adam", calibrate=False, out=tmp_path)
+    again = rr.load(tmp_path, emulator=models["era5"])
+    assert (
+        rr.evaluate(again, short, steps=1)["TMP2m"][1]
+        == rr.evaluate(model, short, steps=1)["TMP2m"][1]
+        != before
+    )

@@ -76,6 +76,10 @@ def test_scenarios_share_the_factual_run_and_its_noise(models, pathway, data, tm
     with pytest.raises(ReRouteError, match=r"--run to be one of \['factual', 'historical', '2x'\]"):
         ace.score(tmp_path, data)
     assert len(ace.score(tmp_path, data, run="2x")["rerouted"].members) == 2
+    for mistake in ({"co2": "40x"}, {"mean": "week"}, {"variables": ["h50"]}):
+        with pytest.raises(ReRouteError):
+            ace.what_if(model, data, tmp_path, overwrite=True, **asked | mistake)
+        assert (tmp_path / "time_mean.nc").exists()
     (tmp_path / "notes.txt").write_text("mine")
     ace.what_if(model, data, tmp_path, overwrite=True, **asked | {"co2": "historical"})
     assert (tmp_path / "notes.txt").exists()

@@ -24,9 +24,12 @@ from sci_reroute.climate.scenarios import HISTORICAL, co2_scenario
 from sci_reroute.climate.windows import shifted
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.intervention import MEMBER
+from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.engine.ranks import Ranks
+from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import Precision
@@ -109,6 +112,7 @@ def what_if(
         "starting state or CO2 values": _fingerprint(given, do.get(co2_name(model)), ace.state),
         "split over ranks": [split, len(shares)],
     }
+    _rehearse(models, given, do, mean, variables, thoroughly=overwrite)
     _make_room(out, overwrite, ranks)
     claim_folder(out, results.QUESTION, question, results.OUTPUTS, ranks)
 
@@ -122,6 +126,8 @@ def what_if(
             path = results.part_path(out, name, ranks.index, len(shares))
             if not results.is_complete(path):
                 watches = [StormWatch(given.isel(chosen), name, path)] if cyclones else []
+                # A kill while the store was being made leaves it with nothing to resume from.
+                options["overwrite"] = not path.with_name(f"{path.name}.restart").exists()
                 roll_out(each, given.isel(chosen), own, steps, out=path, observers=watches, **options)
             results.describe_part(path, name)
     wait_for_all(ranks)
@@ -198,6 +204,27 @@ def _fingerprint(given: xr.Dataset, co2: xr.DataArray | None, state: Sequence[st
     return digest.hexdigest()
 
 
+def _rehearse(
+    models: dict[str, Emulator],
+    given: xr.Dataset,
+    do: dict[str, xr.DataArray],
+    mean: int | str | None,
+    variables: Sequence[str] | None,
+    thoroughly: bool,
+) -> None:
+    """Find mistakes before earlier results are deleted, and before the first model has run for hours.
+
+    Each rollout reads and checks all its forcing anyway, so here that is done only `thoroughly`.
+    """
+    for model in models.values():
+        Forcing(model, trajectories_for(model, given), do, None if thoroughly else 1)
+        if unknown := [name for name in variables or () if name not in model.outputs]:
+            raise ReRouteError(
+                f"Expected variables among the outputs {list(model.outputs)}, found {unknown}."
+            )
+    Recorder(given[TIME].values[:2], 1, (), 1, mean)
+
+
 def _make_room(out: Path, overwrite: bool, ranks: Ranks) -> None:
     if not (out / results.QUESTION).is_file():
         return
@@ -207,3 +234,4 @@ def _make_room(out: Path, overwrite: bool, ranks: Ranks) -> None:
     if overwrite and ranks.leading:
         for path in [path for pattern in results.OUTPUTS for path in out.glob(pattern)]:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+    wait_for_all(ranks)

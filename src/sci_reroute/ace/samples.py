@@ -99,9 +99,7 @@ class Samples(GenericDataset):
         fields = {}
         for name, variable in piece.run.variables.items():
             if name not in (TIME, LAT, LON):
-                values = as_tensor(
-                    variable.isel({TIME: window.span}, missing_dims="ignore"), (TIME, LAT, LON)
-                )
+                values = _read(variable, window.span)
                 if not values.sum().isfinite():
                     raise ReRouteError(
                         f"Expected finite values of {name!r}, found NaN or inf from {window.dates[0]} "
@@ -149,6 +147,12 @@ class SamplesConfig(XarrayDataConfig):
 
     def build(self, names: Sequence[str], n_timesteps: Any, allow_missing_variables: bool = False) -> Any:
         return self.built
+
+
+def _read(variable: xr.Variable, span: slice) -> torch.Tensor:
+    if variable.dims == (TIME, LAT, LON) and variable._in_memory:  # Ten times quicker than xarray's indexing.
+        return torch.from_numpy(np.array(variable.data[span], dtype=np.float32))
+    return as_tensor(variable.isel({TIME: span}, missing_dims="ignore"), (TIME, LAT, LON))
 
 
 def _covers_era5(runs: list[xr.Dataset]) -> bool:
