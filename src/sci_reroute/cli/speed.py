@@ -15,10 +15,23 @@ def bench_speed(
     out: Annotated[Path, typer.Option(help="The results. Rows that are not rerun stay.")] = Path(
         "benchmarks/results/speed.json"
     ),
+    half: Annotated[
+        tuple[Path, Path] | None,
+        typer.Option(
+            metavar="MODEL DATA", help="Instead, compare a trained ACE model's effect at both precisions."
+        ),
+    ] = None,
 ) -> None:
     """Time ReRoute beside fme, neuraloperator and hand-written loops, and check that they agree."""
     from sci_reroute.systems.speed import benchmark
 
+    if half:
+        import pandas as pd
+
+        typer.echo(
+            pd.DataFrame(benchmark.run_half(*half, out)).to_string(index=False, float_format="{:.4g}".format)
+        )
+        return
     chosen, disagreeing = benchmark.choose(rows or []), []
     typer.echo(
         "Figures with slashes are peer / ours / ours compiled. The ratio counts start-up and compiling."

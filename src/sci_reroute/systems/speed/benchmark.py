@@ -17,6 +17,7 @@ from unittest import mock
 
 import torch
 
+from sci_reroute.ace import require_fme
 from sci_reroute.engine.tensor_files import write_atomically
 from sci_reroute.errors import ReRouteError
 from sci_reroute.systems.speed import timing
@@ -39,7 +40,8 @@ def choose(patterns: Sequence[str]) -> list[Row]:
 
 def run(rows: Sequence[Row], out: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each row's result, as soon as it is in `out`. The file's other rows stay."""
-    results = _read(out)
+    kept = _read(out)
+    results = kept["rows"]
     modules = {row.module for row in rows if not _obstacle(row)}
     multiprocessing.set_forkserver_preload([timing.__name__, "neuralop.models", *sorted(modules)])
     for row in rows:
@@ -51,10 +53,16 @@ def run(rows: Sequence[Row], out: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             with tempfile.TemporaryDirectory() as folder:
                 result |= measure(row, Path(folder)) | {"machine": _machine(row.device)}
             results[row.name] = result
-        out.parent.mkdir(parents=True, exist_ok=True)
-        ordered = {each.name: results[each.name] for each in ROWS if each.name in results}
-        write_atomically(out, (json.dumps({"rows": _rounded(ordered)}, indent=1) + "\n").encode())
+        _write(out, kept | {"rows": {each.name: results[each.name] for each in ROWS if each.name in results}})
         yield row.name, result
+
+
+def run_half(checkpoint: Path, data: Path, out: Path) -> list[dict[str, Any]]:
+    kept = _read(out)
+    require_fme()
+    rows = importlib.import_module(f"{__package__}.half").compare_precisions(checkpoint, data)
+    _write(out, kept | {"half_precision": rows})
+    return rows
 
 
 def measure(row: Row, folder: Path) -> dict[str, Any]:
@@ -139,14 +147,22 @@ def _machine(device: str) -> str:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_text())["rows"]) if path.exists() else {}
+        kept = json.loads(path.read_text()) if path.exists() else {"rows": {}}
+        return kept | {"rows": dict(kept["rows"])}
     except (OSError, ValueError, KeyError, TypeError):
         raise ReRouteError(
             f"Expected {path} to be new or to hold speed results. Choose another --out."
         ) from None
 
 
+def _write(path: Path, results: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, (json.dumps(_rounded(results), indent=1) + "\n").encode())
+
+
 def _rounded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_rounded, value))
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
     return float(f"{value:.4g}") if isinstance(value, float) else value
