@@ -71,9 +71,9 @@ def _year_mean(record: xr.DataArray, year: int) -> float:
 
 def _from_table(path: Path, dates: np.ndarray) -> np.ndarray:
     """Linear between the rows. A whole year stands for its mean, so it is placed at mid-year."""
-    table = read_table(path, trajectory=False, time=False)
+    table = read_table(path, trajectory=False)
     time, co2 = (_column(table, names, path) for names in (TIME_COLUMNS, CO2_COLUMNS))
-    if table[time].dtype.kind not in "iuf":
+    if table[time].dtype.kind not in "iufM":  # Only the time column is read as dates.
         table, time = read_table(path, trajectory=False, time=time), "time"
     table = table.dropna(subset=[time, co2]).sort_values(time)
     for name, kinds in ((time, "iufM"), (co2, "iuf")):
