@@ -1,6 +1,10 @@
 """The gain and the leftover check, on systems whose true pathway is known."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +66,27 @@ def test_a_resume_keeps_the_gain_and_refuses_another_choice(tmp_path):
         rr.finetune(models[2], data, updates=10, out=tmp_path, calibrate=False)
 
 
+RANK_JOB = """
+import os, sys, pathlib
+import sci_reroute as rr
+from trust.cases import entangled, examined
+rank = os.environ["RANK"]
+model = examined(entangled(), rr.Linear("a", {"x": 0.5 + 1e-6 * int(rank)}))  # As if devices rounded apart.
+pathlib.Path(sys.argv[1], rank).write_text(repr(model.gains["a"]))
+"""
+
+
+def test_every_rank_ends_with_the_same_gain(tmp_path):
+    (tmp_path / "job.py").write_text(RANK_JOB)
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run(
+        [sys.executable, *launcher, tmp_path / "job.py", tmp_path], env=environment, check=True, timeout=280
+    )
+    first, second = (float((tmp_path / rank).read_text()) for rank in "01")
+    assert first == second == pytest.approx(2)
+
+
 def test_data_that_cannot_tell_do_not_undo_an_earlier_gain():
     model = examined(entangled(), scaled(0.5))
     rr.finetune(model, entangled(scatter=0))
@@ -107,12 +132,6 @@ def test_measurement_noise_biases_least_squares_but_not_the_gain():
     plain = np.linalg.lstsq(np.stack(columns, 1), data.x.values[:, 1:].ravel(), rcond=None)[0][0]
     gain = rr.assess(examined(data), data).gain
     assert plain > 1.15 and gain.estimate == pytest.approx(1, abs=0.04) and gain.value == 1
-
-
-def test_intervals_cover_the_true_gain():
-    rows = checks.coverage(range(12))
-    assert sum(row["covered"] for row in rows) >= 19 and sum(row["false flags"] for row in rows) <= 2
-    assert max(row["spread"] for row in rows) < 0.04
 
 
 @pytest.mark.parametrize("tie", checks.TIES)

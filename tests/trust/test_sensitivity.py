@@ -54,10 +54,12 @@ def test_the_spread_of_an_ensemble():
 
 def test_refusals():
     data = entangled()
-    model = examined(data)
+    model = rr.ReRouted(linear_emulator(), {"a": 0.0}, rr.Linear("a", {"x": 1.0}))
+    rr.finetune(model, data, updates=0)
     for arguments, options, message in [
         ((relaxation(), data, {"a": 1}), {}, "ReRouted"),
         ((model, data, {}), {}, "query"),
+        ((model, data.isel(trajectory=[0]), {"a": 1}), {}, "training="),
         ((model, data, {"a": 1}), {"error": -1}, "positive"),
     ]:
         with pytest.raises(rr.ReRouteError, match=message):

@@ -75,6 +75,12 @@ def test_distance_is_measured_on_the_pathways_scale():
     assert rr.assess(model, data, {"a": 8.0}).drivers["a"].beyond == pytest.approx(2)
 
 
+def test_doses_that_span_many_powers_of_ten_are_told_apart():
+    data = runs(np.repeat([1e-9, 1e-6, 1e-3, 1], 3), np.tile([0, 0.5, 1], 4))
+    verdicts = [rr.assess(relaxation(), data, {"a": dose}).support for dose in (1e-9, 1e-8, 1e-10)]
+    assert verdicts == ["observed", "interpolated", "extrapolated"]
+
+
 def test_a_value_never_seen_with_these_conditions_says_so_first():
     data = entangled(scatter=0.03)
     model, highest = examined(data), float(data.a.max())

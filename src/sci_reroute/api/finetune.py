@@ -22,7 +22,7 @@ from sci_reroute.engine.stepper import Stepper, map_fields
 from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.engine.training import DEFAULT_LR, Recipe, Trainer
 from sci_reroute.errors import ReRouteError
-from sci_reroute.fast import Precision
+from sci_reroute.fast import Precision, accelerate
 from sci_reroute.trust import record
 from sci_reroute.trust.sampling import draw_sample, sample_size
 
@@ -93,12 +93,13 @@ def finetune(
         checkpoints = None if out is None else Checkpoints(Path(out), trainer, starting_weights, settings)
         size = sample_size(trajectories, updates * recipe.batch_size * horizon)
         sample, scored = draw_sample(windows, size), draw_sample(held_out, max(8, size // 4)).windows
+        examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
-            keep_record(model, record.before_training(model, sample, scored, device, calibrate), ranks)
+            keep_record(model, record.before_training(examined, sample, scored, device, calibrate), ranks)
         ranks.wait()  # Every rank has read the checkpoint before the leader writes another.
         trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
-        keep_record(model, record.after_training(model, sample, scored, device), ranks)
+        keep_record(model, record.after_training(examined, sample, scored, device), ranks)
 
     if out is not None and ranks.leading:
         save(model, out)

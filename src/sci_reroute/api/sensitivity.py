@@ -16,6 +16,7 @@ from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.trust.record import record_of
 from sci_reroute.trust.sensitivity import ERROR, Sensitivity
 
 REFIT_UPDATES = 300
@@ -40,7 +41,7 @@ def sensitivity(
 
     Args:
         points: how many errors to try on each side of zero.
-        training: the factual data to refit on. By default, `data`.
+        training: the factual data to refit on. By default `data`, if it has the size of the training data.
         refit: keywords for those calls of `finetune`, or False to leave the backbone as it is.
         query: other keywords of `what_if`.
     """
@@ -51,22 +52,33 @@ def sensitivity(
     if not isinstance(error, Real) or not 0 < error < math.inf:
         raise ReRouteError(f"Expected error to be a positive share, such as 0.3, found {error!r}.")
     require_count(points, "points", most=50)
-    asked = Intervention(do, model, trajectories_for(model, data))
+    trajectories = trajectories_for(model, data)
+    asked = Intervention(do, model, trajectories)
     if not asked.values or "out" in query:
         raise ReRouteError(
             f"Expected a query whose effects stay in memory, found do={do!r:.80} and {list(query)}."
         )
     refitted = refit is not False and any(parameter.requires_grad for parameter in model.parameters())
+    if refitted and training is None and (known := record_of(model)):
+        trained = known["summary"]["trajectories"], known["summary"]["times"]
+        if trained != (found := (trajectories.count, trajectories.length)):
+            raise ReRouteError(
+                f"Expected the training data to refit on, with {trained[0]} trajectories of {trained[1]} times, "
+                f"found {found[0]} of {found[1]}. Pass them as training=, or pass refit=False."
+            )
     recipe = {"updates": REFIT_UPDATES, "progress": query.get("progress", True)}
     recipe |= dict(refit) if isinstance(refit, Mapping) else {}
 
-    errors = np.linspace(-error, error, 2 * points + 1).round(12)
-    effects = {0.0: what_if(model, data, do, steps, **query).effect}
-    for each in errors[errors != 0].tolist():
+    def effect_with(error: float) -> xr.Dataset:
         scaled = copy.deepcopy(model)
-        scaled.gains.update({name: gain * (1 + each) for name, gain in model.gains.items()})
+        scaled.gains.update({name: gain * (1 + error) for name, gain in model.gains.items()})
         if refitted:
             finetune(scaled, data if training is None else training, **recipe | {"calibrate": False})
-        effects[each] = what_if(scaled, data, do, steps, **query).effect
-    stacked = xr.concat([effects[each] for each in errors], xr.DataArray(errors, dims=ERROR))
-    return Sensitivity(stacked, tuple(asked.sweep), refitted, set(asked.values) <= set(model.rerouted))
+        return what_if(scaled, data, do, steps, **query).effect
+
+    errors = np.linspace(-error, error, 2 * points + 1).round(12)
+    effects = xr.concat([effect_with(each) for each in errors.tolist()], xr.DataArray(errors, dims=ERROR))
+    if refitted:  # More training moves the effect too, and that is not the pathway's doing.
+        own = what_if(model, data, do, steps, **query).effect
+        effects = effects.copy(data=effects - effects.isel({ERROR: points}, drop=True) + own)
+    return Sensitivity(effects, tuple(asked.sweep), refitted, set(asked.values) <= set(model.rerouted))

@@ -67,7 +67,8 @@ class Checkpoints:
                 f"another pathway or network: its best validation loss was {recorded:.4g}, and is now {loss:.4g}"
             )
         self.trainer.restore(tensors, facts)
-        self.starting_weights, model.record = facts["starting_weights"], facts["record"]
+        self.starting_weights = facts["starting_weights"]
+        model.record.update(facts["record"])  # In place, as for the gains.
         return True
 
     def after_update(self, validated: bool) -> None:

@@ -172,20 +172,20 @@ class Reader:
             shapes.append(self.model.pathway_at(fields | {name: torch.full_like(fields[name], far)}, name))
         return shapes
 
-    def _choose_cells(self, name: str, most: int) -> Tensor:
+    def _choose_cells(self, name: str, most: int) -> np.ndarray:
         """(window, cell) indices, which stay the same along a stretch."""
         count = math.prod(self.windows.data.shape(name))
         if count <= max(1, most):
-            return torch.arange(count).expand(len(self.sample), -1)
+            return np.tile(np.arange(count), (len(self.sample), 1))
         drawn = np.random.default_rng(0).integers(count, size=(self.sample.stretch[-1] + 1, max(1, most)))
-        return torch.from_numpy(drawn[self.sample.stretch])
+        return drawn[self.sample.stretch]
 
     def _gather(self, name: str, chosen: Tensor, fields: list[Tensor]) -> np.ndarray:
         """(row, field) values at the output's cells. A field is averaged over the axes that the output lacks."""
-        shape, cells = self.windows.data.shape(name), self.cells[name][chosen].to(self.device)
-        rows = torch.arange(len(chosen), device=self.device)[:, None]
-        where = (rows, *torch.unravel_index(cells, shape)) if shape else (rows,)
-        columns = np.empty((cells.numel(), len(fields)))
+        shape, cells = self.windows.data.shape(name), self.cells[name][chosen.numpy()]
+        indices = (np.arange(len(chosen))[:, None], *(np.unravel_index(cells, shape) if shape else ()))
+        where = tuple(torch.tensor(index, device=self.device) for index in indices)
+        columns = np.empty((cells.size, len(fields)))
         for column, values in zip(columns.T, fields, strict=True):
             axes = [1 + axis for axis, size in enumerate(shape) if size < values.shape[1 + axis]]
             values = values.mean(axes, keepdim=True) if axes else values

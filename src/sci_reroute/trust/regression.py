@@ -174,7 +174,7 @@ class Regression:
         squares = own[count:, count:] - own[count:, :count] @ solve(own[:count, :count], own[:count, count:])
         parts = self.columns.direct.shape[1]
         explained = squares[-1, :parts] @ solve(squares[:parts, :parts], squares[:parts, -1])
-        variance = max(squares[-1, -1] - explained, self.columns.rounding**2, 1e-12 * own[-1, -1], 1e-300)
+        variance = max(squares[-1, -1] - explained, self.columns.rounding**2, 1e-12 * own[-1, -1], 1e-120)
         return Moments(
             suspects=suspects,
             rest=clean_left @ rest @ clean_right,

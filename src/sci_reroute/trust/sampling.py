@@ -153,9 +153,8 @@ def sample_size(data: Trajectories, work: int | None = None) -> int:
     """How many windows to examine: a small share of `work`, the number of steps that training takes."""
     cells = math.prod(data.grid)
     most = min(max(512, 8192 // cells), max(32, 2**22 // cells))
-    return (
-        most if work is None else int(np.clip(work // (32 if data.space else 16), max(32, most // 4), most))
-    )
+    fewest = max(32, min(most // 4, 2**17 // cells))
+    return most if work is None else int(np.clip(work // (32 if data.space else 16), fewest, most))
 
 
 def spaced_windows(model: Emulator, data: Trajectories, most: int) -> Windows:

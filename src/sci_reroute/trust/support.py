@@ -94,7 +94,7 @@ def outside(asked: list[float], trained: list[float]) -> float:
     """How far one range reaches past another, in widths of that one."""
     (low, high), width = trained, trained[1] - trained[0]
     excess = max(low - asked[0], asked[1] - high)
-    if not excess > TOLERANCE * max(abs(low), abs(high)):
+    if not (low - asked[0] > _rounding(low, width) or asked[1] - high > _rounding(high, width)):
         return 0.0
     return float(excess / width) if width > 0 else math.inf
 
@@ -175,7 +175,12 @@ def _pieces(forcing: Forcing, feed: Feed, factual: bool) -> Iterator[tuple[int, 
 def _among(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     after = np.searchsorted(levels, values)
     nearest = np.abs(levels[np.clip([after - 1, after], 0, len(levels) - 1)] - values).min(0)
-    return nearest <= TOLERANCE * np.abs(levels).max()
+    return nearest <= _rounding(values, np.ptp(levels))
+
+
+def _rounding(value: Any, width: float) -> Any:
+    """Relative to the value itself, since a dose may span many powers of ten."""
+    return TOLERANCE * abs(value) + 1e-14 * width
 
 
 def _widen(known: list[float], values: np.ndarray) -> list[float]:
