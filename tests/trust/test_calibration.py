@@ -53,6 +53,13 @@ def test_without_calibration_a_wrong_size_is_kept_and_flagged():
     assert found.gain.value == 1 and found.leftover.status == "flagged" and "wrong size" in str(found)
 
 
+def test_a_pass_does_not_outlive_the_gain_that_earned_it():
+    model = examined(entangled())
+    assert rr.assess(model, entangled()).leftover.status == "passed"
+    model.gains["a"] = 3.0
+    assert rr.assess(model, entangled()).leftover.status == "cannot be checked"
+
+
 def test_a_resume_keeps_the_gain_and_refuses_another_choice(tmp_path):
     data = entangled(noise=0.05)
     models = [rr.ReRouted(linear_emulator(), {"a": "auto"}, scaled(0.5)) for _ in range(3)]
@@ -212,6 +219,13 @@ def test_another_trainer_gets_the_same_findings_from_a_bounded_read(tmp_path, mo
     assert found.support == "observed" and found.leftover.status == "passed"
     assert found.gain.value == pytest.approx(2, abs=0.02)
     assert found.skill["after"]["x"] == pytest.approx(0.01, rel=0.3)
+
+
+def test_a_bounded_read_skips_the_padding_of_short_runs():
+    data = entangled()
+    model = rr.ReRouted(relaxation(), {"a": 0.0}, scaled(0.5))
+    before_training(model, data.where(data.time < 6).assign(b=data.b), most_windows=160)
+    assert model.gains["a"] == pytest.approx(2) and model.record["trust"]["skill"]["before"]["x"] < 1e-6
 
 
 def test_the_record_stays_small_and_leaves_the_random_state_alone():

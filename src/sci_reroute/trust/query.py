@@ -9,7 +9,7 @@ from sci_reroute.engine.labelling import FACTUAL
 from sci_reroute.trust import joint
 from sci_reroute.trust.assessment import Assessment, worst_support
 from sci_reroute.trust.excursions import find_excursions
-from sci_reroute.trust.findings import UNCHECKED, UNKNOWN, DriverSupport, Entanglement, Gain, Leftover
+from sci_reroute.trust.findings import PASSED, UNCHECKED, UNKNOWN, DriverSupport, Entanglement, Gain, Leftover
 from sci_reroute.trust.record import Record
 from sci_reroute.trust.support import PathwayProbe, judge, scan
 from sci_reroute.trust.wording import listed
@@ -62,6 +62,8 @@ def assess_query(forcing: Forcing, record: Record | None, gains: Mapping[str, fl
     }
     fitted = {name: Gain.from_dict(gain) for name, gain in record.get("gains", {}).items()}
     leftover = Leftover(**record["leftover"]) if "leftover" in record else Leftover(UNCHECKED, [NOT_TUNED])
+    if any(gain.value != gains[name] for name, gain in fitted.items()) and leftover.status == PASSED:
+        leftover = Leftover(UNCHECKED, ["its gain was changed after the check"])
     return Assessment(
         support=worst_support(drivers) if summary else UNKNOWN,
         queried=bool(queried),

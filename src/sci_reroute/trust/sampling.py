@@ -160,21 +160,26 @@ def sample_size(data: Trajectories, work: int | None = None) -> int:
 def spaced_windows(model: Emulator, data: Trajectories, most: int) -> Windows:
     """Stretches of windows spread through the data, without the full pass that `find_windows` makes.
 
-    A large variable is surveyed at those times alone. Windows with missing values are not removed.
+    A large variable is surveyed at those times alone, so only the small ones show where a short run ends.
     """
     origin = model.history - 1
     starts = max(1, data.length - origin - model.lead)
     length = min(starts, most, SHORTEST_STRETCH + origin)
-    per_run = starts // length
-    run, piece = np.divmod(evenly(data.count * per_run, most // length), per_run)
-    first = origin + piece * length
-    surveys = {}
-    for name, array in data.arrays.items():
-        if array.size <= MOST_VALUES_SURVEYED:
-            surveys[name] = survey(data, name)
-            continue
+    surveys = {
+        name: survey(data, name) for name, array in data.arrays.items() if array.size <= MOST_VALUES_SURVEYED
+    }
+    known = np.ones((data.length, data.count), dtype=bool)
+    for name in surveys.keys() & model.inputs:
+        known &= surveys[name].present
+    usable = known[origin : origin + starts // length * length].reshape(-1, length, data.count).all(1).T
+    run, piece = np.nonzero(usable if usable.any() else ~usable)
+    chosen = evenly(len(run), most // length)
+    run, first = run[chosen], origin + piece[chosen] * length
+    for name in [name for name in data.arrays if name not in surveys]:
         pairs = [
-            array.variable.isel({TRAJECTORY: each, TIME: slice(time, time + 2)}, missing_dims="ignore")
+            data.arrays[name].variable.isel(
+                {TRAJECTORY: each, TIME: slice(time, time + 2)}, missing_dims="ignore"
+            )
             for each, time in zip(run, first, strict=True)
         ]
         part = xr.Dataset({name: xr.Variable.concat(pairs, TRAJECTORY)})
