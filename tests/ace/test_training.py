@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import shutil
 import socket
 
@@ -14,7 +15,9 @@ from fme.ace.stepper import load_stepper
 
 import sci_reroute as rr
 from sci_reroute import ReRouteError, ace
+from sci_reroute.ace.reading import open_runs
 from sci_reroute.ace.samples import Samples, split_times
+from sci_reroute.climate.windows import Piece
 
 QUICK = {"updates": 4, "batch_size": 2, "horizon": 1, "lr": 1e-3, "assess": False}
 ASKED = {
@@ -142,6 +145,14 @@ def test_a_baseline_stays_a_checkpoint_of_stock_fme_and_harmful_training_is_not_
     history = ace.finetune(model, [data], tmp_path, validation=[make_data(3, seed=1)], **QUICK | {"lr": 1.0})
     assert history.attrs["best_update"] == 0 and torch.equal(weights(model), before)
     assert load_stepper(tmp_path / "model.tar").config.step.type == "single_module"
+
+
+def test_a_worker_reads_the_same_window_across_two_files(models, data, data_folder):
+    run = open_runs(models["era5"], data_folder, ["TMP2m", "HGTsfc", CO2])[0]
+    fields, times, *_ = pickle.loads(pickle.dumps(Samples([Piece(run, 7, 3)], horizon=2, count=1)))[0]
+    assert (times.values == data.time.values[7:10]).all()
+    for name, values in fields.items():
+        np.testing.assert_array_equal(values, data[name].broadcast_like(data["TMP2m"])[7:10])
 
 
 def years_of(pieces):

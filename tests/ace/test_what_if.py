@@ -133,9 +133,10 @@ def run_fme(command, config, folder):
 @pytest.fixture
 def no_fme_plots(monkeypatch):
     """fme draws every variable, which would take most of this suite's time."""
-    from fme.ace.aggregator.inference import time_mean
+    from fme.ace.aggregator.inference import spectrum, time_mean
 
     monkeypatch.setattr(time_mean, "plot_paneled_data", lambda *args, **kwargs: None)
+    monkeypatch.setattr(spectrum.SphericalPowerSpectrumAggregator, "get_logs", lambda *args, **kwargs: {})
 
 
 def test_the_score_equals_that_of_fmes_evaluator(reroute, rerouted, data_folder, tmp_path, no_fme_plots):
@@ -168,6 +169,24 @@ def test_the_score_equals_that_of_fmes_evaluator(reroute, rerouted, data_folder,
     assert ours.member_wise > ours.ensemble_mean and ours.spread > 0
     said = reroute("score", tmp_path / "ours", "--truth", data_folder, "--variable", "h500")
     assert f"ensemble-mean-first {ours.by_variable['ensemble_mean']['h500']:.4f}" in said
+
+
+def test_fmes_inference_runs_the_rerouted_model(rerouted, data, data_folder, tmp_path, no_fme_plots):
+    data[list(STATE)].isel(time=[0]).to_netcdf(tmp_path / "ic.nc")
+    config = {
+        "checkpoint_path": str(rerouted),
+        "initial_condition": {"path": str(tmp_path / "ic.nc")},
+        "forcing_loader": {
+            "dataset": {"data_path": str(data_folder), "overwrite": {"constant": {CO2: 1e-3}}}
+        },
+        "data_writer": {"names": ["ULWRFtoa"], "save_monthly_files": False},
+        "aggregator": {"log_global_mean_time_series": False},
+    }
+    run_fme("inference", config, tmp_path / "fme")
+    theirs = xr.load_dataset(tmp_path / "fme" / "autoregressive_predictions.nc", decode_timedelta=False)
+    model = ace.load(rerouted)
+    ours = rr.what_if(model, ace.rollout_data(model, data, steps=4), {CO2: 1e-3}).counterfactual
+    np.testing.assert_allclose(theirs["ULWRFtoa"], ours["ULWRFtoa"][:, 1:], atol=1e-3)
 
 
 STORM_GRID, STORM_STEPS = (72, 144), 12

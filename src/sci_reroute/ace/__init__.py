@@ -5,6 +5,7 @@ Names are imported on first use, since importing fme takes several seconds.
 
 import importlib
 import importlib.util
+import logging
 from typing import TYPE_CHECKING, Any
 
 from sci_reroute.errors import ReRouteError
@@ -41,6 +42,9 @@ _HOMES = {
 }
 
 __all__ = [*_HOMES]
+
+# On import, fme warns that it lacks a package for HEALPix grids, which are not used here.
+logging.getLogger("fme.ace.models.healpix.healpix_paddings").setLevel(logging.ERROR)
 
 
 def require_fme() -> None:

@@ -83,7 +83,10 @@ def what_if(
     forcing = open_data(model, data)
     given = rollout_data(model, forcing, initial, starts, steps)
     steps = given.sizes[TIME] - 1
-    scenarios = list(dict.fromkeys([co2] if isinstance(co2, str) else co2))
+    named = map(str, co2 if isinstance(co2, list | tuple) else [co2])
+    scenarios = list(
+        dict.fromkeys(HISTORICAL if text.strip().lower() == HISTORICAL else text for text in named)
+    )
     do = _intervention(model, forcing, given, scenarios, sst_offset, seed)
     if TIME in given.coords and given[TIME].dtype.kind == "m" and mean in DAYS_PER_PERIOD:
         mean = round(DAYS_PER_PERIOD[str(mean)] * 86400 / ace.grid.timestep.total_seconds())
@@ -136,7 +139,9 @@ def what_if(
         if cyclones:
             write_all_tracks(out)
         if report:
-            results.write_report(out, answers, question)
+            results.write_report(
+                out, answers, question, given.isel({TRAJECTORY: 0, TIME: 0}).get("land_fraction")
+            )
         labels = scenarios if not sst_offset else [f"{each}, SST {sst_offset:+g} K" for each in scenarios]
         results.write_time_means(out, answers, labels if do else [], ace.stds, steps, ace.grid.timestep)
     wait_for_all(ranks)
@@ -168,7 +173,7 @@ def _intervention(
     do, co2 = {}, co2_name(model)
     require_count(len(scenarios), "the number of CO2 scenarios", most=1000)
     require_count(seed, "seed", least=0)
-    if [each.strip().lower() for each in scenarios] != [HISTORICAL]:
+    if scenarios != [HISTORICAL]:
         dates = _valid_times(given, forcing)
         factual = np.broadcast_to(given[co2].values, dates.shape)
         values = [co2_scenario(each, forcing[co2], factual, dates, seed) for each in scenarios]

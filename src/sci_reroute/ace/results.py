@@ -12,6 +12,7 @@ import zarr
 
 from sci_reroute.ace.jobs import read_identity
 from sci_reroute.api.answer import Answer, open_answer
+from sci_reroute.climate.scenarios import HISTORICAL
 from sci_reroute.climate.scores import after_start, time_mean
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.stores import open_results as open_arms
@@ -84,12 +85,15 @@ def write_time_means(
     partial.replace(folder / TIME_MEANS)
 
 
-def write_report(folder: Path, answers: Mapping[str, Answer], question: Mapping[str, Any]) -> None:
+def write_report(
+    folder: Path, answers: Mapping[str, Answer], question: Mapping[str, Any], land: xr.DataArray | None
+) -> None:
     from sci_reroute.report.climate import climate_figures  # matplotlib takes a second to import.
 
     first = next(iter(answers.values()))
-    changes = [f"CO2 were {' or '.join(question['CO2'])}"] if question["CO2"] != ["historical"] else []
-    changes += [f"the sea were {question['SST offset']:+g} K warmer"] if question["SST offset"] else []
+    scenarios = [Path(text).name if Path(text).is_file() else text for text in question["CO2"]]
+    changes = [f"CO2 {' or '.join(scenarios)}"] if scenarios != [HISTORICAL] else []
+    changes += [f"SST {question['SST offset']:+g} K"] if question["SST offset"] else []
     arms = {
         model: (answer.factual, answer.counterfactual if changes else None)
         for model, answer in answers.items()
@@ -98,9 +102,9 @@ def write_report(folder: Path, answers: Mapping[str, Answer], question: Mapping[
     facts = {"Starts": starts[0] if len(starts) == 1 else f"{len(starts)}, from {starts[0]} to {starts[-1]}"}
     first.report(
         folder / REPORT,
-        title=f"What if {' and '.join(changes)}?" if changes else None,
+        title=f"What if: {', '.join(changes)}" if changes else None,
         variables=[],
-        figures=climate_figures(arms),
+        figures=climate_figures(arms, land),
         provenance=facts | {"Ocean": question["ocean"], "Caution": CAUTION},
     )
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import multiprocessing
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -89,6 +90,8 @@ def finetune(
         )
     workers = 4 * torch.cuda.is_available() if workers is None else workers
     require_count(workers, "workers", least=0)
+    if workers:  # fme starts them anew in each round, and each would spend seconds importing it.
+        multiprocessing.set_forkserver_preload(["__main__", "sci_reroute.ace.samples"])
     names = list(dict.fromkeys([*ace.inputs, *ace.outputs, *ace.prescribed]))
     runs = [held_if_small(run) for run in open_runs(model, data, names)]
     held_out = [] if validation is None else open_runs(model, validation, names)

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MultipleLocator
 
 from sci_reroute.climate.calendars import as_dates, decimal_years
 from sci_reroute.climate.scores import after_start, global_mean, time_mean
@@ -24,8 +25,11 @@ MONTHS_BEFORE_SMOOTHING = 120
 Arms = Mapping[str, tuple[xr.Dataset, xr.Dataset | None]]
 
 
-def climate_figures(arms: Arms) -> dict[str, Figure]:
-    """By caption. They show the counterfactual minus the factual, or with no scenario the run itself."""
+def climate_figures(arms: Arms, land: xr.DataArray | None = None) -> dict[str, Figure]:
+    """By caption. They show the counterfactual minus the factual, or with no scenario the run itself.
+
+    The share of `land` in each cell gives the maps their coasts.
+    """
     factual, counterfactual = next(iter(arms.values()))
     kept = [str(name) for name in factual.data_vars]
     names = list(dict.fromkeys([*(name for name in PREFERRED if name in kept), *sorted(kept)]))[
@@ -46,7 +50,7 @@ def climate_figures(arms: Arms) -> dict[str, Figure]:
         }
         case, signed = "" if scenario is None else f" ({scenario})", counterfactual is not None
         with drawing.style():
-            figures[f"{what}{case}. Each title gives the global mean."] = _maps(means, names, signed)
+            figures[f"{what}{case}. Each title gives the global mean."] = _maps(means, names, signed, land)
             caption = f"Global means{' of the difference' * signed}{case}. Bands span the members."
             figures[caption] = _series(fields, names, signed)
             if len(layers) > 1:
@@ -69,7 +73,9 @@ def _over_members(values: xr.DataArray) -> xr.DataArray:
     return values.mean([dim for dim in ENSEMBLE if dim in values.dims], keep_attrs=True)
 
 
-def _maps(means: Mapping[str, Mapping[str, xr.DataArray]], names: list[str], signed: bool) -> Figure:
+def _maps(
+    means: Mapping[str, Mapping[str, xr.DataArray]], names: list[str], signed: bool, land: xr.DataArray | None
+) -> Figure:
     # One model's maps fill two columns. Two models stand side by side, on one colour scale.
     rows = len(names) if len(means) > 1 else (len(names) + 1) // 2
     figure = Figure(figsize=(9.4, 2.35 * rows), layout="constrained")
@@ -79,11 +85,14 @@ def _maps(means: Mapping[str, Mapping[str, xr.DataArray]], names: list[str], sig
         for model, own in means.items():
             axes, values = next(panels), own[name]
             mesh = axes.pcolormesh(values["lon"], values["lat"], values.transpose("lat", "lon"), **scale)
+            if land is not None and land.min() < 0.5 < land.max():
+                axes.contour(land["lon"], land["lat"], land, [0.5], colors=drawing.TRUTH, linewidths=0.5)
             mean = float(global_mean(values))
             axes.set_title(f"{LABELS[model]}, {name}: {mean:{'+' if signed else ''}.3g}")
-            axes.set_xticks([0, 90, 180, 270], ["0°", "90°E", "180°", "90°W"])
+            axes.xaxis.set_major_locator(MultipleLocator(90))
+            axes.xaxis.set_major_formatter(lambda lon, _: ("0°", "90°E", "180°", "90°W")[round(lon / 90) % 4])
             axes.set_yticks([-60, 0, 60], ["60°S", "0°", "60°N"])
-            axes.set(xlim=(float(values["lon"][0]) - 180 / values.sizes["lon"], None), ylim=(-90, 90))
+            axes.set(ylim=(-90, 90))
             drawn.append(axes)
         figure.colorbar(mesh, ax=drawn, label=values.attrs["units"], extend="both", pad=0.02)
     for axes in panels:
