@@ -96,6 +96,25 @@ def test_a_users_code_is_never_compiled(compiler):
     assert compiler.graphs == 0
 
 
+def test_a_network_that_a_users_code_calls_in_other_ways_still_answers(compiler):
+    net, x = small_fno(), torch.randn(2, 2, 8, 8)
+    fast = compile_networks(net, Job(CPU, 2, 1))
+    with torch.no_grad():
+        torch.testing.assert_close(fast(x), net(x))
+        assert torch.equal(fast(x[..., :6]), net(x[..., :6]))
+        assert torch.equal(fast(x=x, output_shape=(4, 4)), net(x, (4, 4)))
+    assert compiler.calls == 2
+
+
+def test_a_step_that_takes_gradients_is_not_compiled(compiler):
+    x = torch.ones(1, requires_grad=True)
+    with estimate.Work(rows=1) as work:
+        loss = x * x
+        assert work.pays_to_compile(Job(CPU, 1, 100, training=True))
+        torch.autograd.grad(loss, x, create_graph=True)
+    assert not work.pays_to_compile(Job(CPU, 1, 100, training=True))
+
+
 def test_a_compiled_rollout_ignores_its_chunks_and_resumes_exactly(compiler, tmp_path):
     options = {"do": SWEEP, "start": 2, "batch_size": 4}
     expected = rr.what_if(rerouted(), DATA, **options)
@@ -144,7 +163,7 @@ def test_an_fno_inside_a_noisy_step_is_one_graph_and_sees_the_current_weights(gr
     model = rr.Emulator.from_channels(Noisy(), ["u", "v"], ["u", "v"])
     for jobs in (1, 2):
         found = rr.what_if(model, data, steps=3, members=2, compile=True).factual
-        assert caplog.records[-1].compiled
+        assert caplog.records[-1].waited
         expected = rr.what_if(model, data, steps=3, members=2, precision=None).factual
         xr.testing.assert_allclose(found, expected, atol=1e-5)
         assert len(graphs) == jobs
@@ -162,7 +181,7 @@ def test_a_traced_fno_has_the_same_gradients_from_one_graph(graphs, caplog):
             torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
             with torch.no_grad(), fixed_weights():  # As in a validation.
                 torch.testing.assert_close(fast(x), net(x))
-    assert caplog.records[-1].compiled and len(graphs) == 1
+    assert caplog.records[-1].waited and len(graphs) == 1
 
 
 def test_the_compiled_gelu_and_its_slope_are_exact_to_float32():

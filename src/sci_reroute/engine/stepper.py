@@ -106,11 +106,13 @@ class Stepper:
         job = Job(self.device, math.ceil(rows / tiles), steps * tiles, training, (trained_horizon or 1) > 1)
         if not (self.work.pays_to_compile(job) if self.compile is None else self.compile):
             return
-        self.compiled_rows = job.rows
-        self._first_step = self._later_step = lean_step(compile_networks(self.run, job))
+        networks = compile_networks(self.run, job)
+        if networks is not self.run:
+            self.compiled_rows = job.rows
+            self._first_step = self._later_step = lean_step(networks)
         # The first step's carry is empty, so it is another graph. In training, first steps are many.
         if is_library_code(self.run) and not self.stochastic and not (training and self.carries):
-            whole = plain_step(self.run)
+            self.compiled_rows, whole = job.rows, plain_step(self.run)
             self._later_step = Compiled(whole, self.run, job, fallback=self._first_step)
             self._first_step = whole if self.carries else self._later_step
 

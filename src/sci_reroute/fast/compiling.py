@@ -9,6 +9,7 @@ import time
 import types
 import warnings
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import torch
@@ -74,9 +75,9 @@ class CompiledWhenItPays:
 class Compiled:
     """`function`, which calls `module`, under `torch.compile`. On a GPU it runs as a CUDA graph.
 
-    Its arguments are tensors, or dicts of them. Calls with another batch size than the job's, and the
-    validation of a training job, are too few to compile. They go to `fallback`, as does every call once
-    compiling has failed.
+    Its arguments are tensors, or dicts of them. One graph is made, for the job's batch size and the first
+    shapes that come with it. Other calls, such as a training job's validation, go to `fallback`, as do all
+    once compiling has failed.
     """
 
     def __init__(
@@ -90,27 +91,37 @@ class Compiled:
         self.fallback = fallback or function
         self.failed = False
         self._compiled: Callable[..., Any] | None = None
+        self._kind: Any = None
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if not (self.failed or keywords) and self._is_usual(arguments):
+            # Library code draws no noise, so it need not be seen by whatever gives each sample its own.
+            with torch._C.DisableTorchFunction():
+                try:
+                    self._compiled = self._compiled or self._compile(arguments)
+                    result = self._compiled(*_map(self._standardise, arguments))
+                    # The next replay of a CUDA graph overwrites its outputs.
+                    return _map(Tensor.clone, result) if self.job.device.type == "cuda" else result
+                except Exception as error:  # A mistake in the step itself is raised again by the fallback.
+                    self.failed = True
+                    log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
+        return self.fallback(*arguments, **keywords)
+
+    def _is_usual(self, arguments: tuple[Any, ...]) -> bool:
         first = next(iter(arguments[0].values())) if isinstance(arguments[0], dict) else arguments[0]
-        if self.failed or len(first) != self.job.rows or torch.is_grad_enabled() != self.job.training:
-            return self.fallback(*arguments)
-        # Library code draws no noise, so it need not be seen by whatever gives each sample its own.
-        with torch._C.DisableTorchFunction():
-            if self._compiled is None:
-                self._compile(arguments)
-            if self._compiled is not None:
-                result = self._compiled(*_map(self._standardise, arguments))
-                # The next replay of a CUDA graph overwrites its outputs.
-                return _map(Tensor.clone, result) if first.is_cuda else result
-        return self.fallback(*arguments)
+        if len(first) != self.job.rows or torch.is_grad_enabled() != self.job.training:
+            return False
+        given = [each for each in arguments if isinstance(each, Tensor | dict)]
+        kind = len(arguments), _map(attrgetter("shape", "dtype"), tuple(given))
+        self._kind = self._kind or kind
+        return kind == self._kind
 
     def _standardise(self, tensor: Tensor) -> Tensor:
         """One layout, so that one graph serves the first step, the later ones and a resumed one."""
         copy = tensor.clone(memory_format=torch.contiguous_format)
         return copy.requires_grad_() if self.job.chained and copy.is_floating_point() else copy
 
-    def _compile(self, arguments: tuple[Any, ...]) -> None:
+    def _compile(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
         log.info("Compiling %s", type(self.module).__name__)
         began, device = time.perf_counter(), self.job.device
         options: dict[str, Any] = {
@@ -120,22 +131,16 @@ class Compiled:
             "cpp.vec_isa_ok": True,  # Trial builds take seconds, and the result is checked anyway.
         }
         half = any(getattr(part, "precision", None) == "half" for part in self.module.modules())
-        try:
-            expected = self._try(self.function, arguments)
-            # Otherwise torch traces a second time, once it finds that the floats are constants.
-            with warnings.catch_warnings(), torch._dynamo.config.patch(specialize_float=True):
-                warnings.simplefilter("ignore")
-                compiled = torch.compile(_own(self.function), fullgraph=True, dynamic=False, options=options)
-                found = self._try(compiled, arguments)
-            _require_close(
-                found, expected, TOLERANCE["reduced" if half or device.type != "cpu" else "float32"]
-            )
-            self._compiled = compiled
-        except Exception as error:  # A mistake in the step itself is raised again by the fallback.
-            self.failed = True
-            log.info("Going on without compiling it. %s: %.500s", type(error).__name__, error)
+        expected = self._try(self.function, arguments)
+        # Without the patch torch traces a second time, once it finds that the floats are constants.
+        with warnings.catch_warnings(), torch._dynamo.config.patch(specialize_float=True):
+            warnings.simplefilter("ignore")
+            compiled = torch.compile(_own(self.function), fullgraph=True, dynamic=False, options=options)
+            found = self._try(compiled, arguments)
+        _require_close(found, expected, TOLERANCE["reduced" if half or device.type != "cpu" else "float32"])
         seconds = time.perf_counter() - began
-        log.info("Compiling took %.0f s", seconds, extra={"waited": seconds, "compiled": not self.failed})
+        log.info("Compiling took %.0f s", seconds, extra={"waited": seconds})
+        return compiled
 
     def _try(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Tensor]:
         """The outputs and, in training, gradients. It leaves no trace on the job."""
@@ -173,7 +178,7 @@ def _require_close(found: list[Tensor], expected: list[Tensor], tolerance: float
             raise ArithmeticError("The compiled code gave another result.")
 
 
-def _map(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+def _map(change: Callable[[Tensor], Any], value: Any) -> Any:
     """Dicts are sorted, since torch would make a new graph for another order."""
     if isinstance(value, dict):
         return {key: _map(change, value[key]) for key in sorted(value)}

@@ -48,9 +48,11 @@ class Work(TorchFunctionMode):
     def __init__(self, rows: int) -> None:
         super().__init__()
         self.rows, self.operations, self.values = rows, 0, 0
+        self.differentiates = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        self.differentiates |= func is torch.autograd.grad
         if isinstance(result, Tensor):
             self.operations += 1
             is_view = result._is_view() or func is torch.ops.aten._unsafe_view.default
@@ -58,7 +60,8 @@ class Work(TorchFunctionMode):
         return result
 
     def pays_to_compile(self, job: Job) -> bool:
-        if (savings := SAVINGS.get(job.device.type)) is None:
+        # Training a step that takes gradients needs second derivatives, which compiled code lacks.
+        if (savings := SAVINGS.get(job.device.type)) is None or self.differentiates:
             return False
         values = self.values * job.rows / self.rows
         saved = job.calls * (self.operations * savings.operation + values * savings.value - savings.call)

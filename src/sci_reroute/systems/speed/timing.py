@@ -46,12 +46,12 @@ class Timing:
 class _Listener(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.waited, self.gain, self.compiled = 0.0, 0.0, False
+        self.waited, self.gain, self.failed = 0.0, 0.0, False
 
     def emit(self, record: logging.LogRecord) -> None:
         self.waited += getattr(record, "waited", 0)
         self.gain = getattr(record, "gain", self.gain)
-        self.compiled = getattr(record, "compiled", self.compiled)
+        self.failed |= hasattr(record, "failed")
 
 
 def prepare(row: Row, folder: Path) -> int | None:
@@ -125,7 +125,7 @@ def _measure(
     whole_call = statistics.median(
         _time(workload, full, row.count) for _ in range(1 if compiled else row.repeats)
     )
-    if compiled and not listener.compiled:
+    if compiled and (listener.failed or not listener.waited):
         raise ChildProcessError("Compiling failed. It needs a C++ compiler, and on a GPU also Triton.")
     peak, threshold = _peak_mib(row.device) - before, row.count / listener.gain if listener.gain > 0 else None
     measured = first_call, one_step_call, whole_call, listener.waited, row.count, peak, threshold
