@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from toys import linear_emulator, relaxation, relaxation_data
 
 import sci_reroute as rr
+from sci_reroute.data import intervention
 
 DATA = relaxation_data(trajectories=3, steps=10).assign_coords(site=("trajectory", ["p", "q", "r"]))
 SWEEP = {"a": xr.DataArray([0.0, 2.0], dims="level")}
@@ -86,3 +87,18 @@ def test_earlier_results_are_replaced_only_on_request_and_other_files_never(tmp_
     with pytest.raises(rr.ReRouteError, match="results of what_if"):
         rr.what_if(relaxation(), DATA, out=tmp_path / "data.nc", overwrite=True)
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "data.nc"), DATA)
+
+
+@pytest.mark.parametrize("name", ["a/b", "=heat", "../up"])
+def test_a_name_that_a_file_cannot_hold_is_refused_before_writing(tmp_path, name):
+    with pytest.raises(rr.ReRouteError, match="netCDF and zarr can hold"):
+        rr.what_if(linear_emulator(outputs=["x", name]), DATA, out=tmp_path / "run.zarr")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_function_of_a_large_driver_is_computed_in_pieces(monkeypatch):
+    data, do = DATA.assign(a=DATA.a + DATA.time), {"a": lambda a: a - a.mean("time")}
+    expected = rr.what_if(relaxation(), data, do).effect
+    monkeypatch.setattr(intervention, "LAZY_ABOVE_BYTES", 0)
+    monkeypatch.setattr(intervention, "BYTES_PER_PIECE", 100)
+    xr.testing.assert_allclose(rr.what_if(relaxation(), data, do, chunk=3).effect, expected)

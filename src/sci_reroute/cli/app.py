@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sci_reroute.cli import ace, advection_diffusion, cyclones, jobs
+from sci_reroute.cli import ace, advection_diffusion, cyclones, jobs, speed, trust
 from sci_reroute.errors import ReRouteError
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ demo = typer.Typer()
 demo.callback(invoke_without_command=True)(advection_diffusion.demo)
 bench = typer.Typer(help="Rerun a published benchmark.", no_args_is_help=True)
 bench.command("advection-diffusion")(advection_diffusion.bench_advection_diffusion)
+bench.command("trust")(trust.bench_trust)
+bench.command("speed")(speed.bench_speed)
 
 for command in (jobs.init, jobs.check, jobs.run, jobs.what_if):
     app.command()(command)

@@ -128,7 +128,7 @@ class Table(BuiltIn, kind="table"):
         driver = driver.to(self.values.dtype).contiguous()
         row = (torch.searchsorted(self.values, driver) - 1).clamp(0, len(self.values) - 2)
         share = (driver - self.values[row]) / (self.values[row + 1] - self.values[row])
-        cells = torch.arange(table[0].numel(), device=table.device).view(table.shape[1:])
+        cells = torch.arange(table[0].numel(), device=table.device).view(table.shape[1:] or (1,))
         flat = table.reshape(len(table), -1)
         return torch.lerp(flat[row, cells], flat[row + 1, cells], share)
 

@@ -16,6 +16,7 @@ from sci_reroute.errors import ReRouteError
 MEMBER = "member"
 MOST_SWEEP_POINTS = 1_000_000
 LAZY_ABOVE_BYTES = 2**28
+BYTES_PER_PIECE = 2**23
 
 
 class Intervention:
@@ -65,8 +66,13 @@ class Intervention:
 def _as_array(value: Any, name: str, factual: xr.DataArray) -> xr.DataArray:
     data_units = factual.attrs.get("units")
     if callable(value):
-        # With dask, the function's result is computed a piece at a time, as the rollout reaches it.
-        value = value(factual.chunk("auto") if factual.nbytes > LAZY_ABOVE_BYTES else factual.copy().load())
+        if factual.nbytes > LAZY_ABOVE_BYTES and TIME in factual.dims:
+            # With dask, the function's result is computed a piece at a time, as the rollout reaches it.
+            value = value(
+                factual.chunk({TIME: max(1, factual.sizes[TIME] * BYTES_PER_PIECE // factual.nbytes)})
+            )
+        else:
+            value = value(factual.copy().load())
     if isinstance(value, str):
         value = units.convert(value, data_units, name)
     if not isinstance(value, xr.DataArray):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ STATUS = (
 )
 MOST_BYTES_IN_MEMORY = 2**33
 BYTES_PER_STORED_CHUNK = 2**22
+STORABLE_NAME = re.compile(r"\w[^/\\\x00-\x1f]{0,200}(?<! )")
 
 
 class Store:
@@ -95,6 +97,13 @@ class FileStore(Store):
     def __init__(self, labeller: Labeller, recorder: Recorder, path: Path, records_per_write: int) -> None:
         super().__init__(labeller, recorder)
         self.path, self.records_per_write = path, records_per_write
+        for (_, variable), sizes in self.sizes.items():
+            for name in (variable, *sizes):
+                if not STORABLE_NAME.fullmatch(name):
+                    raise ReRouteError(
+                        f"Expected names that netCDF and zarr can hold, which start with a letter, a digit or _ "
+                        f"and have no slash, found {name!r}. Rename it."
+                    )
         self._coordinates = {arm: self.coordinates(arm) for arm in labeller.arms}
         self.more_facts: Callable[[], dict[str, Any]] = dict  # Kept in the status at every mark.
 
