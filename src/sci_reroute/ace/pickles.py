@@ -49,7 +49,7 @@ def read_checkpoint(path: Path, trust: bool = False) -> dict[str, Any]:
     """The tensors stay on disk until they are used."""
     try:
         with plain_data_only(trust):
-            checkpoint = torch.load(path, map_location="cpu", mmap=True, weights_only=False)
+            checkpoint = torch.load(path, map_location="cpu", mmap=True, weights_only=not trust)
     except (RuntimeError, OSError, EOFError) as error:
         raise ReRouteError(
             f"Expected {path} to be a whole torch checkpoint, but it is truncated, damaged or another kind of "
