@@ -1,4 +1,4 @@
-"""Run every example on the published seeds, and write the figures that the docs quote. It takes ten minutes."""
+"""Run every example on the published seeds, and write the figures that the docs quote. It takes six minutes."""
 
 import argparse
 import json

@@ -19,7 +19,7 @@ from sci_reroute.cli.app import app
 COLOURS = {"truth": "#222222", "baseline": "#d55e00", "rerouted": "#0072b2", "regression": "#009e73"}
 LABELS = {"truth": "Simulator", "baseline": "Baseline", "rerouted": "ReRoute", "regression": "Regression"}
 NOISE = 0.02  # Of each variable's standard deviation.
-QUICK_UPDATES = 60
+QUICK_UPDATES = 40
 
 Simulator = Callable[[xr.Dataset], xr.Dataset]
 

@@ -63,14 +63,14 @@ def main(argv: Sequence[str] | None = None) -> dict[str, Any]:
     design.scatter(lab["G"], lab["T"], marker="*", s=70, color="#222222", label="Flash lab (scoring)")
     title = f"Drivers, r = {float(xr.corr(outdoors['G'], outdoors['T'])):.2f} outdoors"
     design.set(xlabel="irradiance [W/m2]", ylabel="module temperature [degC]", title=title)
-    design.legend(frameon=False)
+    design.legend()
     for shift, arm in enumerate(("baseline", "rerouted", "regression"), start=-1):
         misses.scatter(
             lab["T"] + shift, errors[arm], s=16, color=common.COLOURS[arm], label=common.LABELS[arm]
         )
     misses.axhline(0, color="#222222", linewidth=0.8)
     misses.set(xlabel="module temperature [degC]", ylabel="error [% of rated power]", title="Each lab row")
-    misses.legend(frameon=False)
+    misses.legend()
     return common.finish("solar", arguments, scores, figure)
 
 

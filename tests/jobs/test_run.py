@@ -71,7 +71,8 @@ def test_a_scenario_into_netcdf_elsewhere(run, tmp_path):
     assert (run / "run.json").read_text() == before
 
 
-def test_sensitivity_is_reported_when_asked_for(tmp_path, blank_reports):
+def test_sensitivity_is_reported_when_asked_for(tmp_path, monkeypatch, blank_reports):
+    monkeypatch.setattr("sci_reroute.api.sensitivity.REFIT_UPDATES", 1)
     queries = {"high": {"set": {"b": 0.9}, "steps": 2, "sensitivity": 0.25}}
     job = write_job(tmp_path, queries=queries, training={"updates": 1, "baseline": False})
     assert "25%" in " ".join(reroute("run", job)["queries"]["high"]["sensitivity"])

@@ -63,6 +63,18 @@ def test_a_runs_code_needs_trust_and_must_be_unchanged(job, tmp_path):
     assert reroute("run", job)["models"]["rerouted"]["redone"]
 
 
+def test_a_rerun_notices_other_files_that_the_code_reads(job, tmp_path):
+    (tmp_path / "model.py").write_text(CODE + 'WEIGHT = float(Path(__file__).with_name("k").read_text())')
+
+    def redone(coefficient):
+        (tmp_path / "k").write_text(coefficient)
+        return [name for name, model in reroute("run", job)["models"].items() if model["redone"]]
+
+    assert [redone("2"), redone("2.0"), redone("3")] == [["rerouted", "baseline"], [], ["rerouted"]]
+    torch.save({"weight": torch.ones(1, 3)}, tmp_path / "weights.pt")
+    assert redone("3") == ["rerouted", "baseline"]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

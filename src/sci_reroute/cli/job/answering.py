@@ -115,9 +115,11 @@ class Question:
                 write_table(_as_table(answer, baseline), folder / f"{name}.csv")
             band = None
             if error := self.query.sensitivity:
-                options = self.query.given(*ROLLOUT_FIELDS) | {"error": error, "training": models.data}
+                options = self.query.given(*ROLLOUT_FIELDS)
                 options["refit"] = models.training.given(*SHARED_BY_ALL_TRAINING)
-                band = sensitivity(models.rerouted, self.data, self.do, **options)
+                band = sensitivity(
+                    models.rerouted, self.data, self.do, error=error, training=models.data, **options
+                )
             answer.report(
                 folder / f"{name}.html",
                 baseline=baseline,

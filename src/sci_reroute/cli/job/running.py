@@ -8,7 +8,7 @@ from sci_reroute.api.assess import assess
 from sci_reroute.api.finetune import finetune
 from sci_reroute.cli.job.answering import ANSWERS, Models, Question
 from sci_reroute.cli.job.finished import FINISHED, MODELS, answer_in, keep_data
-from sci_reroute.cli.job.folder import RunFolder, hash_file, key_of
+from sci_reroute.cli.job.folder import RunFolder, key_of
 from sci_reroute.cli.job.origin import Origin
 from sci_reroute.cli.job.schema import SHARED_BY_ALL_TRAINING, Job
 from sci_reroute.cli.job.study import Study, source_key
@@ -95,9 +95,8 @@ class _Training:
         assert job.pathway
         section, emulator = job.emulator, study.emulator
         data_key = source_key(job.data, study.origin)
-        weights = section.weights and hash_file(study.origin.resolve(section.weights))
-        described = section.given() | {"weights": weights}
-        key = key_of(data_key, described, study.emulator_code, job.training.seed)
+        described = section.given() | {"weights": None}  # Their values count, and not their file's name.
+        key = key_of(data_key, described, study.emulator_key, job.training.seed)
         if section.pretraining or not section.factory:
             options = job.training.given(*SHARED_BY_ALL_TRAINING)
             options |= section.pretraining.given() if section.pretraining else {}
@@ -105,7 +104,7 @@ class _Training:
             key = self.keys["pretrained"]
 
         options = {name: value for name, value in job.training.given().items() if name != "baseline"}
-        rerouting = key_of(key, study.reference, job.pathway.given(), study.code.hashes())
+        rerouting = key_of(key, study.reference, job.pathway.given(), study.pathway_key)
         rerouted = self._train("rerouted", rerouting, study.reroute(emulator), options)
         options.pop("calibrate", None)
         # Last, since it trains the emulator in place.

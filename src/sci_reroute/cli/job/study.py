@@ -25,6 +25,7 @@ from sci_reroute.data.windows import Windows, find_windows
 from sci_reroute.engine.preflight import preflight, running
 from sci_reroute.engine.reference import choose_reference
 from sci_reroute.engine.stepper import Stepper
+from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError
 
 CHANNEL_FIELDS = ("inputs", "outputs", "mean", "std", "residual", "history", "next_step")
@@ -39,7 +40,11 @@ class Study:
         with origin.at("data"):
             self.data = open_source(job.data, origin)
         self.emulator = self._build_emulator()
-        self.emulator_code = self.code.hashes()
+        # Code may read files that no hash covers, so what it gave is hashed too.
+        self.emulator_key = key_of(
+            self.code.hashes(), job.emulator.factory and hash_tensors(weights_of(self.emulator))
+        )
+        self.pathway_key = ""
         with origin.at("emulator"):
             self.trajectories = trajectories_for(self.emulator, self.data)
         self.reference = self._read_reference()
@@ -116,6 +121,9 @@ class Study:
         with self.origin.at("pathway" if self.reference else "reference"):
             model = self.reroute(self.emulator)
             _take_a_step(model, windows)
+            if self.job.pathway and self.job.pathway.function:
+                increments = model.pathway_at(windows.sample(8).batch(slice(None)).first_inputs())
+                self.pathway_key = key_of(self.code.hashes(), hash_tensors(increments))
         return model
 
 

@@ -66,18 +66,13 @@ class UserCode:
     def hashes(self) -> dict[str, str]:
         """Of each file that was run, and of those that it imported from its own folder."""
         # A helper is a module or a package whose name is found in one of those folders.
-        entries = [entry for path in self.modules for entry in path.parent.iterdir()]
-        beside = {entry.stem: entry for entry in entries if entry.is_dir() or entry.suffix == ".py"}
-        files = {
-            name: getattr(module, "__file__", None)
-            for name, module in sys.modules.copy().items()
-            if name.partition(".")[0] in beside
-        }
-        imported = [
-            Path(file)
-            for name, file in files.items()
-            if file and Path(file).is_relative_to(beside[name.partition(".")[0]])
-        ]
+        imported = []
+        for name, module in sys.modules.copy().items():
+            top = name.partition(".")[0]
+            places = [path.parent / entry for path in self.modules for entry in (top, f"{top}.py")]
+            file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
+            if isinstance(file, str) and any(map(Path(file).is_relative_to, places)):
+                imported.append(Path(file))
         home = self.origin.folder.resolve()
         return {
             Path(os.path.relpath(path, home)).as_posix(): hash_file(path)
@@ -89,10 +84,9 @@ def load_weights(emulator: nn.Module, path: Path) -> None:
     """Into the emulator or the network inside it, whichever has the weights that the file names."""
     saved = _read_tensors(path)
     nested = [emulator]
-    while isinstance(
-        inner := getattr(nested[-1], "module", None) or getattr(nested[-1], "net", None), nn.Module
-    ):
-        nested.append(inner)
+    for child in ("module", "net"):
+        if isinstance(inner := getattr(nested[-1], child, None), nn.Module):
+            nested.append(inner)
     spellings = [saved]
     for prefix in WRAPPERS:
         spellings.append({key.removeprefix(prefix): value for key, value in spellings[-1].items()})
