@@ -1,6 +1,6 @@
 """An ACE step as an `Emulator`: the network predicts, then fme's own correctors and ocean constrain."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import xarray as xr
@@ -65,6 +65,15 @@ class Network(nn.Module):
         return dict(zip(self.out_names, outputs.unbind(1), strict=True))
 
 
+class _Timestep(NamedTuple):
+    """All that the slab ocean asks of a `timedelta`, which torch.compile cannot trace."""
+
+    seconds: float
+
+    def total_seconds(self) -> float:
+        return self.seconds
+
+
 class AceEmulator(Emulator):
     """One `single_module` step of fme.
 
@@ -96,7 +105,8 @@ class AceEmulator(Emulator):
             mean = self.means[self.co2]
             require_mole_fractions(mean, mean, f"the checkpoint's mean of {self.co2!r}")
         self.corrector = config.corrector.get_corrector(dataset_info).eval()
-        self.ocean = config.ocean and config.ocean.build(self.inputs, self.outputs, dataset_info.timestep)
+        timestep = _Timestep(dataset_info.timestep.total_seconds())
+        self.ocean = config.ocean and config.ocean.build(self.inputs, self.outputs, timestep)
         self.loss: dict[str, Any] | None = None  # The loss that it was trained with, where that is known.
 
     @property
