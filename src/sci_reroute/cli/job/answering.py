@@ -1,7 +1,6 @@
 """One query: checked, rolled out on both models, and written as results and a report."""
 
 import math
-import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +29,7 @@ from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
 from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import BlowUp
+from sci_reroute.engine.stores import STORABLE_NAME
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.assessment import Assessment
 
@@ -75,9 +75,7 @@ class Question:
                 )
         self.format = query.format or ("netcdf" if trajectories.space else "csv")
         with origin.at(*address, "format"):
-            odd = [
-                name for name in query.variables or model.outputs if not re.fullmatch(r"\w[^/\0-\x1f]*", name)
-            ]
+            odd = [name for name in query.variables or model.outputs if not STORABLE_NAME.fullmatch(name)]
             if odd and self.format == "netcdf":
                 raise ReRouteError(f"netCDF cannot hold the name {odd[0]!r}. Rename it, or choose csv.")
         with origin.at(*address):
