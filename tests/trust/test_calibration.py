@@ -113,6 +113,17 @@ def test_each_driver_of_a_sum_gets_its_own_gain_and_a_product_shares_one():
     assert joint.gains["a"] == joint.gains["b"] == pytest.approx(2)
 
 
+@pytest.mark.parametrize(("scale", "gain"), [(1.0, 1.0), (0.5, 2.11)])
+def test_the_timing_of_an_input_pathway_is_not_taken_for_a_wrong_size(scale, gain):
+    """a acts in the middle of the step, so 0.95 of it is left, where an increment to the input leaves 0.9."""
+    data = entangled(scatter=0.3, effect=lambda a, x: 0.95 * a, noise=0.05)
+    model = rr.ReRouted(relaxation(), {"a": 0.0}, scaled(scale), entry="input")
+    rr.finetune(model, data)
+    found = rr.assess(model, data)
+    assert found.gain.interval[0] * scale > 1.03 and found.leftover.status == "passed"
+    assert found.gain.value == pytest.approx(gain, rel=0.02)
+
+
 def test_an_increment_to_another_driver_is_calibrated_although_the_backbone_is_wrong():
     """a acts as 0.5 a added to b. The untrained backbone's response to b says nothing about that."""
     model = rr.ReRouted(linear_emulator(), {"a": 0.0}, rr.Linear("a", {"b": 1.0}), entry="input")

@@ -56,6 +56,10 @@ class PathwayFit:
                 break
             self.shift = self.shift + self.estimates.values
         self.gains = self.start + self.shift + self.estimates.values
+        # A process acts all through a step, but an increment to the input decays for the whole of it. If a
+        # share k outlasts the step, a pathway of exactly the right size is fitted a gain of (1 + k) / 2k.
+        kept, added = np.sum([self.moments[each.name].weight * each.survival for each in regressions], axis=0)
+        self.timing = np.divide(added + kept, 2 * kept, out=np.ones(count), where=kept > 0)
 
     def pooled(self, which: str) -> np.ndarray:
         """The weighted sum over outputs of one kind of moment, for the pathway's parts and the change."""
@@ -89,9 +93,13 @@ class PathwayFit:
 
     def differs(self, index: int, rival: float, by: float) -> bool:
         """Whether the data reject `rival` for a gain, by a relative margin and on held-out folds."""
-        margin = max(self.estimates.half_widths(LEVEL_TO_APPLY)[index], by * abs(rival))
-        base = self.start[index] + self.shift[index]
-        return bool(abs(self.gains[index] - rival) > margin) and self.estimates.beats(index, rival - base)
+        gain, margin = self.gains[index], self.estimates.half_widths(LEVEL_TO_APPLY)[index]
+        if (
+            abs(gain - rival) <= max(margin, by * abs(rival))
+            or abs(gain - rival * self.timing[index]) <= margin
+        ):
+            return False
+        return self.estimates.beats(index, rival - self.start[index] - self.shift[index])
 
     def _judge(self, index: int, tie: list[str] | None) -> Gain:
         value, drivers = (

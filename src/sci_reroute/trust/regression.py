@@ -52,6 +52,8 @@ class Regression:
         self.is_driver = [key in driver_keys for key in columns.names]
         self.features = np.column_stack([columns.inputs, columns.guides])
         self.basis = Basis(self.features, self.is_driver)
+        # For each part, a numerator and a denominator: the share of its increment that outlasts the step.
+        self.survival = np.ones((2, columns.direct.shape[1]))
         self.noise = 0.0  # The standard deviation of this output's measurement error, where it shows.
         self.usable = (
             len(np.unique(columns.fold)) >= FEWEST_FOLDS and len(columns.fold) > 3 * self.basis.sizes[0]
@@ -78,6 +80,7 @@ class Regression:
                 (self.basis(features + 1e-4 * slope) - design) @ fitted / 1e-4 for slope in columns.slopes
             ]
             pathway = pathway + np.stack(through, axis=1)
+        self.survival = np.stack([pathway * columns.direct, columns.direct**2]).mean(1)
         earlier = columns.earlier[self.model.history]
         instrumented = instrumented and (earlier >= 0).sum() > 4 * design.shape[1]
         rows = earlier >= 0 if instrumented else slice(None)
