@@ -23,6 +23,8 @@ from sci_reroute.fast import fixed_weights
 BYTES_PER_CHUNK = 2**24
 GPU_CHUNK_FACTOR = 16
 MOST_STEPS_PER_CHUNK = 512
+# Small outputs that stay alive break up the heap, so that each step's activations need fresh pages.
+STEPS_HELD_APART = 16
 MOST_BYTES_PER_STEP = 2**32
 
 
@@ -159,14 +161,24 @@ class Rollout:
             for feed, values in fed.items()
             if len(values) > 1
         ]
-        results, stepper = [], self.stepper
+        stepper, results = self.stepper, []
+        stacked = {
+            name: self.trial[name].new_empty(len(steps), rows.stop, *shape)
+            for name, shape in self.shapes.items()
+        }
         for index, step in enumerate(steps):
             for group, name, series in varying:
                 group[name] = series[index]
             seeds = mix(self._seeds[rows], step) if stepper.stochastic else None
             outputs, position = stepper(position, drivers, prescribed, seeds)
             results.append(outputs)
-        return {name: torch.stack([outputs[name] for outputs in results]) for name in self.shapes}, position
+            if len(results) == STEPS_HELD_APART or step == steps[-1]:
+                for name, values in stacked.items():
+                    torch.stack(
+                        [each[name] for each in results], out=values[index + 1 - len(results) : index + 1]
+                    )
+                results.clear()
+        return stacked, position
 
     def _sources(self, apart: Tensor) -> Tensor:
         """For each row, itself if it has diverged, and else its factual twin."""
