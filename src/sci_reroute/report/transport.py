@@ -1,6 +1,7 @@
 """The figures of the advection-diffusion experiment."""
 
 from collections.abc import Mapping
+from itertools import cycle
 
 import numpy as np
 import xarray as xr
@@ -46,12 +47,13 @@ def fields_and_errors(
 def error_maps(maps: Mapping[str, xr.DataArray], controls: Controls, steps: int) -> Figure:
     """Each model's error over (c, D), on one logarithmic scale, with the training controls marked."""
     figure = Figure(figsize=(3.3 * len(maps) + 1, 3.5), dpi=DPI, layout="constrained")
-    panels = figure.subplots(1, len(maps), sharex=True, sharey=True)
+    panels = figure.subplots(1, len(maps), sharey=True)
     scale = LogNorm(min(float(x.min()) for x in maps.values()), max(float(x.max()) for x in maps.values()))
     for axes, (title, errors) in zip(panels, maps.items(), strict=True):
         mesh = axes.pcolormesh(errors["c"], errors["D"], errors.T, norm=scale, cmap="viridis")
-        axes.plot(*controls, "o", color="white", markeredgecolor="black", markersize=4, label="training runs")
+        axes.scatter(*controls, 16, "white", edgecolors="black", clip_on=False, label="training runs")
         axes.set(title=f"{title}: mean {float(errors.mean()):.5f}", xlabel="speed c")
+        axes.set(xlim=errors["c"][[0, -1]].values, ylim=errors["D"][[0, -1]].values)
     panels[0].set_ylabel("diffusivity D")
     panels[-1].legend(fontsize=8, loc="lower right")
     figure.colorbar(mesh, ax=panels, label=f"RMSE at step {steps}")
@@ -62,10 +64,10 @@ def error_curves(curves: Mapping[str, np.ndarray]) -> Figure:
     """Each arm's (seed, step) errors, as the mean over seeds in a band from the least to the greatest."""
     figure = Figure(figsize=(7.5, 3.8), dpi=DPI, layout="constrained")
     axes = figure.subplots()
-    for title, errors in curves.items():
+    for (title, errors), style in zip(curves.items(), cycle(["-", "--", ":"])):
         steps, errors = np.arange(1, errors.shape[1]), errors[:, 1:]
-        axes.plot(steps, errors.mean(0), label=title)
-        axes.fill_between(steps, errors.min(0), errors.max(0), alpha=0.2)
+        axes.plot(steps, errors.mean(0), style, label=title)
+        axes.fill_between(steps, errors.min(0), errors.max(0), alpha=0.12)
     axes.set(xlabel="step", ylabel="RMSE, mean over the (c, D) grid", yscale="log")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)
