@@ -187,11 +187,11 @@ class Forcing:
         """Check every value that the rollout will read, and return a hash of them all."""
         digest = hashlib.sha256()
         for values in self.initial.values():
-            digest.update(values.contiguous().numpy())
+            digest.update(values.contiguous().numpy().data)
         for feed in self.feeds:
             ended = torch.zeros(self.trajectories.count, dtype=torch.bool)
             for first, values in self.blocks(feed):
-                digest.update(values.contiguous().numpy())
+                digest.update(values.contiguous().numpy().data)
                 finite = values.isfinite()
                 if (known := values if finite.all() else values[finite]).numel():
                     self.model.check_range(feed.name, known.min().item(), known.max().item())

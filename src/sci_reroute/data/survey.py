@@ -41,7 +41,7 @@ def survey(trajectories: Trajectories, name: str) -> Survey:
         with np.errstate(invalid="ignore"):  # inf is refused just below.
             change = np.diff(block, axis=0)
         block = block if first + len(block) == shape[0] else block[:-1]
-        digest.update(np.ascontiguousarray(block))
+        digest.update(np.ascontiguousarray(block).data)
         finite = np.isfinite(block)
         known[first : first + len(block), chosen] = finite.sum(-1)
         if not finite.all():

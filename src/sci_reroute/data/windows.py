@@ -106,7 +106,7 @@ class Windows:
         return (found.change if name in self.model.state else 0) or found.std or abs(found.mean) or 1.0
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(torch.stack([self.trajectory, self.time]).numpy())
+        digest = hashlib.sha256(torch.stack([self.trajectory, self.time]).numpy().data)
         digest.update("".join(found.fingerprint for found in self.surveys.values()).encode())
         return digest.hexdigest()
 

@@ -95,9 +95,8 @@ class Labeller:
                 array = values.movedim(0, 3).cpu().numpy().reshape(shape[: len(shape) - len(vector_dims)])
                 if vector_dims:
                     labels = self.sources[name].component
-                    arrays[variable][
-                        ..., *(self._components[dim].index(labels[dim]) for dim in vector_dims)
-                    ] = array
+                    where: Any = (..., *(self._components[dim].index(labels[dim]) for dim in vector_dims))
+                    arrays[variable][where] = array
                 else:
                     arrays[variable] = array.astype(self.dtype, copy=False)
         return arrays

@@ -62,7 +62,9 @@ class FileRun:
         self.rollout, self.store, self.observers = rollout, store, observers
         self.path = store.path
         self.restart = self.path.with_name(f"{self.path.name}.restart")
-        self._resumable = [observer for observer in observers if isinstance(observer, Resumable)]
+        self._resumable: list[Resumable] = [
+            observer for observer in observers if isinstance(observer, Resumable)
+        ]
         recorder, forcing = store.recorder, rollout.forcing
         self.identity = {
             "weights": hash_tensors(weights_of(rollout.model)),

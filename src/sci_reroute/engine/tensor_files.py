@@ -66,7 +66,9 @@ def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for key in sorted(tensors):
         digest.update(key.encode())
-        digest.update(as_real(tensors[key].detach()).cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        digest.update(
+            as_real(tensors[key].detach()).cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+        )
     return digest.hexdigest()
 
 

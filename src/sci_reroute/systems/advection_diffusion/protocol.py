@@ -51,7 +51,8 @@ def solve(states: np.ndarray, c: ArrayLike, D: ArrayLike, steps: int = STEPS) ->
     c, D = np.atleast_1d(c).astype(float), np.atleast_1d(D).astype(float)
     time = DT * np.arange(steps + 1)
     start, elapsed = torch.from_numpy(states)[:, None], torch.from_numpy(time)[:, None, None]
-    runs = [evolve(start, *torch.tensor(pair), elapsed).float() for pair in zip(c, D, strict=True)]
+    pairs = zip(torch.from_numpy(c), torch.from_numpy(D), strict=True)
+    runs = [evolve(start, speed, diffusivity, elapsed).float() for speed, diffusivity in pairs]
     return xr.Dataset(
         {
             "u": (("trajectory", "time", "x", "y"), torch.cat(runs).numpy(), {"long_name": "tracer"}),
