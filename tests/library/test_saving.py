@@ -65,6 +65,7 @@ def test_an_fnos_complex_weights_survive(tmp_path):
     model = training_job.emulator()
     rr.save(model, tmp_path)
     assert same_weights(weights(rr.load(tmp_path)), weights(model))
+    model.load_state_dict(model.state_dict())  # neuraloperator's own entry would make this raise.
 
 
 @pytest.mark.parametrize(

@@ -28,16 +28,16 @@ class Answer:
     def __init__(self, arms: dict[str, xr.Dataset], assessor: Callable[[], Assessment] = Assessment) -> None:
         self._assessor = assessor
         factual = arms[FACTUAL]
-        self.counterfactual = arms.get(COUNTERFACTUAL, factual)
+        self.counterfactual = _in_order(arms.get(COUNTERFACTUAL, factual))
         first = next(iter(self.counterfactual.data_vars.values()))
         sweep = {dim: self.counterfactual[dim] for dim in first.dims if dim not in factual.dims}
         repeated = factual.expand_dims({dim: len(labels) for dim, labels in sweep.items()})
-        self.factual = repeated.assign_coords(sweep) if sweep else factual
+        self.factual = _in_order(repeated.assign_coords(sweep))
 
     @cached_property
     def effect(self) -> xr.Dataset:
         """Counterfactual minus factual."""
-        effect = self.counterfactual - self.factual
+        effect = _in_order(self.counterfactual - self.factual)
         for name, values in self.counterfactual.data_vars.items():
             effect[name].attrs = {key: value for key, value in values.attrs.items() if key != "standard_name"}
             effect[name].attrs["long_name"] = f"effect on {values.attrs.get('long_name', name)}"
@@ -105,6 +105,12 @@ class Answer:
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.counterfactual.sizes.items())
         return f"Answer({list(self.counterfactual.data_vars)} over {sizes})"
+
+
+def _in_order(results: xr.Dataset) -> xr.Dataset:
+    """A Dataset lists its dimensions as it met them, so the variables go in before the coordinates."""
+    ordered = xr.Dataset({name: results.variables[name] for name in results.data_vars}, attrs=results.attrs)
+    return ordered.assign_coords(results.coords)
 
 
 def open_answer(path: str | PathLike[str]) -> Answer:

@@ -147,6 +147,12 @@ class Emulator(nn.Module):
                     f"{where} names {name!r}, which is {kind}. Expected one of its drivers: {list(self.drivers)}."
                 )
 
+    def state_dict(self, *args: Any, **keywords: Any) -> Any:
+        """Without the `_metadata` entry of a nested neuraloperator model, which `load_state_dict` refuses."""
+        entries = super().state_dict(*args, **keywords)
+        entries.pop("_metadata", None)
+        return entries
+
     def extra_repr(self) -> str:
         return f"inputs={list(self.inputs)}, outputs={list(self.outputs)}"
 
