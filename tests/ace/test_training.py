@@ -71,7 +71,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights_from_flipped_data_in_ppm
 
     def interrupted(self, index):
         calls.append(self.seed)
-        if calls.count(0) == 9:  # One batch is logged, and three are trained on.
+        if self.seed == 0 and calls.count(0) == 9:  # One batch is logged, and three are trained on.
             raise KeyboardInterrupt
         return read(self, index)
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dacite
 import torch
@@ -16,6 +16,8 @@ from fme.core.training_history import TrainingHistory
 
 from sci_reroute.ace.checkpoints import weights_for_fme
 from sci_reroute.ace.emulator import AceEmulator, ace_of
+from sci_reroute.ace.jitter import Jitter
+from sci_reroute.ace.optimizing import SoapConfig, ZonalLossConfig, recast
 from sci_reroute.ace.plugin import step_of
 from sci_reroute.ace.samples import Samples, SamplesConfig
 from sci_reroute.climate.windows import Piece
@@ -25,6 +27,8 @@ from sci_reroute.fast import Precision
 
 UPDATES_PER_ROUND = 500
 VALIDATION_WINDOWS = 256
+WINDOWS_FOR_JITTER = 64
+OPTIMIZERS = ["adamw", "soap"]
 ENSEMBLE_LOSS = {"type": "EnsembleLoss", "kwargs": {"crps_weight": 0.9, "energy_score_weight": 0.1}}
 SLOW_METRICS = ("power_spectrum", "snapshot", "mean_map", "ensemble_denorm")
 
@@ -37,6 +41,9 @@ class Recipe:
     batch_size: int
     horizon: int
     lr: float
+    optimizer: str
+    zonal_weight: float
+    jitter: bool
     seed: int
     precision: Precision | None
     overrides: Sequence[str]
@@ -46,6 +53,10 @@ class Recipe:
             require_count(getattr(self, name), name, least, most=2**31)
         if not isinstance(self.lr, Real) or not 0 < self.lr < math.inf:
             raise ReRouteError(f"Expected lr to be a number above zero, found {self.lr!r}.")
+        if self.optimizer not in OPTIMIZERS:
+            raise ReRouteError(f"Expected optimizer to be one of {OPTIMIZERS}, found {self.optimizer!r}.")
+        if not isinstance(self.zonal_weight, Real) or not 0 <= self.zonal_weight < math.inf:
+            raise ReRouteError(f"Expected zonal_weight to be zero or more, found {self.zonal_weight!r}.")
 
     @property
     def rounds(self) -> int:
@@ -98,9 +109,13 @@ def train_config(
     # Validation never takes more than a tenth of the windows that training does.
     per_round = recipe.updates // recipe.rounds
     batches = max(1, min(min(windows, VALIDATION_WINDOWS) // recipe.batch_size, per_round // 10))
+    surveyed = Samples(training, 1, WINDOWS_FOR_JITTER)
+    jitter = (
+        Jitter.of(model, (surveyed[index][0] for index in range(len(surveyed)))) if recipe.jitter else None
+    )
     samples = (
-        Samples(training, recipe.horizon, per_round * recipe.batch_size, recipe.seed),
-        Samples(validation, recipe.horizon, batches * recipe.batch_size),
+        Samples(training, recipe.horizon, per_round * recipe.batch_size, recipe.seed, jitter),
+        Samples(validation, recipe.horizon, batches * recipe.batch_size, jitter=jitter),
     )
     try:
         settings = dict(update_dict_with_dotlist(settings, list(recipe.overrides)))
@@ -113,7 +128,12 @@ def train_config(
         raise
     except (dacite.DaciteError, ValueError, TypeError) as error:
         raise ReRouteError(f"fme refuses the training settings: {error}") from None
-    config.stepper_training = FromWeights.of(config.stepper_training, weights_for_fme(model))
+    config.stepper_training = stepping = recast(config.stepper_training, FromWeights)
+    stepping.weights = weights_for_fme(model)
+    if recipe.zonal_weight:
+        stepping.loss = recast(stepping.loss, ZonalLossConfig, zonal_weight=recipe.zonal_weight)
+    if recipe.optimizer == "soap":
+        config.optimization = recast(config.optimization, SoapConfig)
     return config
 
 
@@ -126,15 +146,16 @@ def default_loss(ace: AceEmulator) -> dict[str, Any]:
 class FromWeights(TrainStepperConfig):
     """Starts from given weights. Left to itself, fme would start from random ones without a word."""
 
-    @staticmethod
-    def of(config: TrainStepperConfig, weights: dict[str, torch.Tensor]) -> "FromWeights":
-        made = FromWeights(
-            **{field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-        )
-        made.weights = weights
-        return made
+    if TYPE_CHECKING:  # Not a field, or fme would copy the weights wherever it copies its settings.
+        weights: dict[str, torch.Tensor] = dataclasses.field(init=False)
 
     def get_train_stepper(self, stepper_config: Any, dataset_info: Any, *_: Any) -> TrainStepper:
-        return super().get_train_stepper(
+        stepper: Any = super().get_train_stepper(
             stepper_config, dataset_info, lambda path: ([self.weights], TrainingHistory())
         )
+        # Only the loss is kept. fme's derived variables take time, and need water in every layer.
+        step = stepper.train_on_batch
+        stepper.train_on_batch = lambda *given, **named: step(
+            *given, **named | {"compute_derived_variables": False}
+        )
+        return stepper

@@ -19,6 +19,7 @@ from fme.core.spatial_mask_provider import SpatialMaskProvider
 
 from sci_reroute.ace.emulator import AceEmulator
 from sci_reroute.ace.grid import LAT, LON
+from sci_reroute.ace.jitter import Jitter
 from sci_reroute.climate.windows import Piece
 from sci_reroute.data.trajectories import TIME, as_tensor
 from sci_reroute.errors import ReRouteError
@@ -68,7 +69,15 @@ class Samples(GenericDataset):
     one, every epoch has the same windows, evenly spread.
     """
 
-    def __init__(self, pieces: list[Piece], horizon: int, count: int, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        pieces: list[Piece],
+        horizon: int,
+        count: int,
+        seed: int | None = None,
+        jitter: Jitter | None = None,
+    ) -> None:
+        self.jitter = jitter
         self.pieces, self.horizon, self.count, self.seed = pieces, horizon, count, seed
         self.edges = np.cumsum([0, *(piece.count - horizon for piece in pieces)])
         self.set_epoch(0)
@@ -105,7 +114,10 @@ class Samples(GenericDataset):
                         f"Expected finite values of {name!r}, found NaN or inf from {window.dates[0]} "
                         f"to {window.dates[-1]}."
                     )
-                fields[name] = values.float().expand(shape)
+                fields[str(name)] = values.float().expand(shape)
+        if self.jitter is not None:
+            draw = [index] if self.seed is None else [index, self.seed, self.epoch]
+            fields = self.jitter(fields, draw)
         return fields, xr.DataArray(window.dates, dims=TIME), None, self.epoch, None
 
     @property

@@ -28,6 +28,7 @@ from sci_reroute.ace.samples import split_times
 from sci_reroute.api.assess import after_training, before_training
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
@@ -51,6 +52,9 @@ def finetune(
     batch_size: int | None = None,
     horizon: int = 2,
     lr: float = 3e-5,
+    optimizer: str = "adamw",
+    zonal_weight: float = 0.0,
+    jitter: bool | None = None,
     seed: int = 0,
     calibrate: bool = True,
     assess: bool = True,
@@ -71,6 +75,10 @@ def finetune(
         years, validation_years: such as "1940-1995,2011". By default the paper's split of ERA5 where the
             data cover it, and else the last tenth of each run is held out.
         batch_size: windows in each update, over all ranks. By default two for each rank.
+        optimizer: "adamw", or "soap", which gains more from each update of a small network.
+        zonal_weight: adds this many times the squared error of each zonal mean to a squared loss.
+        jitter: shift the stratosphere in half of the windows, so that its temperature cannot stand in for
+            CO2. By default, for a rerouted model.
         calibrate: fit the pathway's gain first, where the data identify it.
         assess: keep a summary of the data and run the leftover check, for the assessment of each answer.
         compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
@@ -83,7 +91,9 @@ def finetune(
     """
     ace, out, ranks = ace_of(model), Path(out), Ranks()
     batch_size = 2 * ranks.count if batch_size is None else batch_size
-    recipe = Recipe(updates, batch_size, horizon, lr, seed, precision, list(overrides))
+    jitter = isinstance(model, ReRouted) if jitter is None else jitter
+    method = optimizer, zonal_weight, jitter
+    recipe = Recipe(updates, batch_size, horizon, lr, *method, seed, precision, list(overrides))
     if batch_size % ranks.count:
         raise ReRouteError(
             f"Expected a batch size that {ranks.count} ranks can share evenly, found {batch_size}."

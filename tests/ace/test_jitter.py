@@ -1,0 +1,70 @@
+"""Jitter, and the optimiser and loss that fme's trainer is given."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from ace.families import CO2
+from fme.core.normalizer import StandardNormalizer
+
+import sci_reroute as rr
+from sci_reroute.ace.jitter import Jitter, Shift
+from sci_reroute.ace.optimizing import TorchSoap, ZonalLossConfig
+
+TOP, SECOND, THIRD = (f"air_temperature_{layer}" for layer in range(3))
+
+
+def test_a_shift_fades_at_the_rate_that_balances_the_pathway(models):
+    backbone = models["era5"]
+    model = rr.ReRouted(backbone, {CO2: 4e-4}, rr.LogRatio(CO2, {TOP: -0.2, SECOND: 0.05}))
+
+    def equilibrium(ratio):
+        values = {CO2: 4e-4 * ratio, TOP: 220 - 80 * 0.2 * math.log(ratio), SECOND: 210 - math.log(ratio)}
+        return {name: torch.full((2, 8, 16), values.get(name, 1.0)) for name in model.inputs}
+
+    windows = [equilibrium(ratio) for ratio in (1, 2, 4)]
+    shifts = Jitter.of(model, windows).shifts
+    assert list(shifts) == [TOP, SECOND]
+    assert shifts[TOP].kept == pytest.approx(1 - 1 / 80)
+    assert math.isnan(shifts[SECOND].kept)  # It cools where the pathway heats.
+    assert all(math.isnan(shift.kept) for shift in Jitter.of(backbone, windows).shifts.values())
+
+
+def test_half_of_the_windows_are_shifted_and_only_aloft():
+    jitter = Jitter({TOP: Shift(10, 0.5), SECOND: Shift(4, math.nan)})
+    window = {name: torch.zeros(3, 2, 2) for name in (TOP, SECOND, THIRD, "ULWRFtoa")}
+    shifted = [each for seed in range(200) if (each := jitter(window, [seed]))[TOP].any()]
+    assert 80 < len(shifted) < 120
+    assert np.std([each[TOP][0, 0, 0] for each in shifted]) == pytest.approx(10, rel=0.2)
+    first = shifted[0]
+    assert (first[TOP] / first[TOP][0, 0, 0]).mean((1, 2)).tolist() == [1, 0.5, 0.25]
+    assert all(
+        first[name].isnan().all(2).all(1).tolist() == [False, True, True] for name in (SECOND, "ULWRFtoa")
+    )
+    assert not first[THIRD].any() and not any(values.any() for values in window.values())
+
+
+def test_the_zonal_weight_adds_the_zonal_means_squared_error():
+    normalizer = StandardNormalizer({"x": torch.tensor(0.0)}, {"x": torch.tensor(1.0)})
+    loss = ZonalLossConfig(type="MSE", zonal_weight=10).build(None, ["x"], normalizer)
+    error = torch.randn(2, 1, 4, 6, generator=torch.Generator().manual_seed(0))
+    found = loss({"x": error}, {"x": torch.zeros_like(error)}, step=0).total()
+    torch.testing.assert_close(found, error.square().mean() + 10 * error.mean(-1).square().mean())
+
+
+def test_soap_resumes_exactly():
+    def train(weight, optimizer, updates):
+        for _ in range(updates):
+            weight.grad = (weight.detach() - 1) @ torch.arange(16.0).view(4, 4)
+            optimizer.step()
+
+    first = torch.nn.Parameter(torch.eye(4))
+    optimizer = TorchSoap([first], lr=0.01)
+    train(first, optimizer, 12)
+    second = torch.nn.Parameter(first.detach().clone())
+    resumed = TorchSoap([second], lr=1.0)
+    resumed.load_state_dict(optimizer.state_dict())
+    train(first, optimizer, 12)
+    train(second, resumed, 12)
+    assert torch.equal(first, second) and not torch.equal(first, torch.eye(4))
