@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sci_reroute.cli import ace, advection_diffusion, cyclones, jobs, speed, trust
+from sci_reroute.cli import ace, advection_diffusion, climate, cyclones, jobs, speed, trust
 from sci_reroute.errors import ReRouteError
 
 app = typer.Typer(
@@ -15,8 +15,10 @@ app = typer.Typer(
 )
 demo = typer.Typer()
 demo.callback(invoke_without_command=True)(advection_diffusion.demo)
+demo.command("climate")(climate.demo_climate)
 bench = typer.Typer(help="Rerun a published benchmark.", no_args_is_help=True)
 bench.command("advection-diffusion")(advection_diffusion.bench_advection_diffusion)
+bench.command("climate")(climate.bench_climate)
 bench.command("trust")(trust.bench_trust)
 bench.command("speed")(speed.bench_speed)
 

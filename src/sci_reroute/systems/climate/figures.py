@@ -1,0 +1,108 @@
+"""The benchmark's pictures."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from sci_reroute.systems.climate.protocol import ARMS, BASELINE, OURS
+from sci_reroute.systems.climate.variables import LOWEST, TOP
+
+SCENARIOS = {
+    "amip": "AMIP",
+    "fixed_co2": "Fixed CO$_2$",
+    "abrupt_4x": "Abrupt 4xCO$_2$",
+    "random_co2": "Random CO$_2$",
+    "sst_plus_4k": "SST +4 K",
+}
+COLOURS = {BASELINE: "#d55e00", "paper": "#56b4e9", OURS: "#0072b2"}
+LAYERS = {TOP: "Top layer", LOWEST: "Lowest layer"}
+DOTS_PER_INCH = 110
+
+Runs = Mapping[str, xr.Dataset]  # by scenario
+
+
+def draw_all(scores: Any, truth: Runs, arms: Mapping[str, Runs], season_days: int, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    shown = {name: arms[name] for name in COLOURS if name in arms}
+    pictures = {"errors": error_bars(scores), "responses": responses(truth, shown, season_days)}
+    if "abrupt_4x" in truth:
+        true_mean = truth["abrupt_4x"]["seasons"].mean(["run", "season"])
+        biases = {
+            ARMS[name].label: runs["abrupt_4x"]["seasons"].mean(["run", "season"]) - true_mean.values
+            for name, runs in shown.items()
+        }
+        pictures["maps"] = maps(biases, {name: f"{label}, error in K" for name, label in LAYERS.items()})
+    for name, figure in pictures.items():
+        figure.savefig(folder / f"climate-{name}.png", dpi=DOTS_PER_INCH)
+
+
+def error_bars(scores: Any) -> Figure:
+    """Each arm's member-wise error, with its interval, and the noise floor."""
+    names = [name for name in ARMS if name in next(iter(scores.values()))]
+    figure = Figure((11, 1.3 + 0.27 * len(names)), layout="constrained")
+    panels = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0]
+    for panel, scenario in zip(panels, scores, strict=True):
+        for row, name in enumerate(names):
+            if scores[scenario][name] is None:
+                panel.text(0, row, " blew up", va="center")
+                continue
+            error = scores[scenario][name]["member_wise"]
+            half_width = error["interval"][1] - error["value"]
+            panel.barh(row, error["value"], xerr=half_width, color=COLOURS.get(name, "0.72"))
+        if floor := scores[scenario].get("noise_floor"):
+            panel.axvline(floor["member_wise"]["value"], color="black", linestyle=":")
+        panel.set(title=SCENARIOS[scenario], ylim=(len(names) - 0.4, -0.6))
+        panel.set_yticks(range(len(names)), [ARMS[name].label for name in names])
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("Member-wise aggregate error. Dotted: a second run of the GCM.", fontsize="medium")
+    return figure
+
+
+def responses(truth: Runs, arms: Mapping[str, Runs], season_days: int) -> Figure:
+    """Global-mean temperatures: the mean over abrupt members, and the first run of the other scenarios."""
+    figure = Figure((11, 5), layout="constrained")
+    columns = figure.subplots(2, len(truth), sharex="col", squeeze=False).T
+    lines = [("GCM", "black", truth), *((ARMS[name].label, COLOURS[name], arms[name]) for name in arms)]
+    for panels, scenario in zip(columns, truth, strict=True):
+        days = truth[scenario].sizes["season"] * season_days
+        for panel, variable in zip(panels, LAYERS, strict=True):
+            for label, colour, runs in lines:
+                series = runs[scenario]["global_means"].sel(variable=variable)
+                series = series.mean("run") if scenario == "abrupt_4x" else series.isel(run=0)
+                middles = (np.arange(series.size) + 0.5) * days / series.size
+                panel.plot(
+                    middles, series, color=colour, label=label, linewidth=2.2 if label == "GCM" else 1.3
+                )
+        panels[0].set_title(SCENARIOS[scenario])
+        panels[1].set_xlabel("Days")
+    for panel, label in zip(columns[0], LAYERS.values(), strict=True):
+        panel.set_ylabel(f"{label}, K")
+    figure.legend(
+        *columns[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
+    return figure
+
+
+def maps(
+    columns: Mapping[str, xr.DataArray], rows: Mapping[str, str], land: xr.DataArray | None = None
+) -> Figure:
+    """A map for each titled (variable, latitude, longitude) array and each labelled variable, on one scale a row."""
+    figure = Figure((1 + 3.3 * len(columns), 0.3 + 1.9 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), len(columns), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for panels, (variable, label) in zip(grid, rows.items(), strict=True):
+        fields = [column.sel(variable=variable) for column in columns.values()]
+        limit = float(np.nanpercentile(np.abs(fields), 99))
+        for panel, field in zip(panels, fields, strict=True):
+            axes = field["longitude"], field["latitude"]
+            mesh = panel.pcolormesh(*axes, field, cmap="RdBu_r", vmin=-limit, vmax=limit)
+            if land is not None:
+                panel.contour(*axes, land, [0.5], colors="0.25", linewidths=0.5)
+        figure.colorbar(mesh, ax=panels, pad=0.01)
+        panels[0].set_ylabel(label, fontsize="small")
+    for panel, title in zip(grid[0], columns, strict=True):
+        panel.set_title(title)
+    return figure

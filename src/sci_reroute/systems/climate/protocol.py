@@ -1,0 +1,68 @@
+"""The benchmark's sizes and arms."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sci_reroute.systems.climate.experiments import Experiments
+
+
+@dataclass(frozen=True)
+class Training:
+    updates: int
+    horizon: int
+    batch_size: int
+    lr: float
+
+
+@dataclass(frozen=True)
+class Size:
+    experiments: Experiments
+    width: int
+    blocks: int
+    pretraining: tuple[Training, ...]
+    finetuning: Training  # the same for every arm that is fine-tuned
+
+
+SIZES = {
+    "standard": Size(
+        Experiments(season_days=90, abrupt_members=12, floor_members=4),
+        width=64,
+        blocks=2,
+        pretraining=(Training(3600, 1, 6, 4e-3), Training(700, 4, 6, 1e-3)),
+        finetuning=Training(300, 4, 4, 3e-4),
+    ),
+    # Every stage, in minutes. Its figures mean nothing.
+    "tiny": Size(
+        Experiments(season_days=3, abrupt_members=4, floor_members=2),
+        width=16,
+        blocks=1,
+        pretraining=(Training(60, 1, 4, 4e-3), Training(10, 2, 4, 1e-3)),
+        finetuning=Training(4, 2, 2, 3e-4),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    """What is done to the pretrained emulator."""
+
+    label: str
+    pathway: Literal["table", "log", "rrtmg"] | None = None
+    trained: bool = True
+    jitter: bool = False
+    calibrate: bool = False
+    controlled: bool = False
+
+
+BASELINE, OURS = "baseline", "ours"
+ARMS = {
+    "pretrained": Arm("Pretrained", trained=False),
+    BASELINE: Arm("Baseline"),
+    "baseline-jitter": Arm("Baseline with jitter", jitter=True),
+    "untuned": Arm("Pathway, no fine-tuning", "table", trained=False),
+    "paper": Arm("ReRoute as in the paper", "log"),
+    OURS: Arm("ReRoute, our default", "table", jitter=True, calibrate=True),
+    "rrtmg": Arm("RRTMG's pathway", "rrtmg", jitter=True),
+    "rrtmg-calibrated": Arm("RRTMG's pathway, calibrated", "rrtmg", jitter=True, calibrate=True),
+    "controlled": Arm("With random-CO2 runs", controlled=True),
+}

@@ -1,0 +1,51 @@
+"""The emulator's variables, under ACE's names. Layer 0 is the top."""
+
+import numpy as np
+import xarray as xr
+
+LAYERS = 8
+SPACE = ("latitude", "longitude")
+CO2 = "global_mean_co2"
+TOP, LOWEST = "air_temperature_0", f"air_temperature_{LAYERS - 1}"
+
+BOUNDARY = ("surface_temperature", "sea_ice_fraction", "DSWRFtoa")
+FORCINGS = ("land_fraction", "HGTsfc", *BOUNDARY, CO2)
+NEXT_STEP = ("DSWRFtoa", CO2)
+# SPEEDY has no water in its two stratospheric layers: what is there is spectral ringing.
+STATE = (
+    "PRESsfc",
+    *(
+        f"{name}_{k}"
+        for name in ("air_temperature", "eastward_wind", "northward_wind")
+        for k in range(LAYERS)
+    ),
+    *(f"specific_total_water_{k}" for k in range(2, LAYERS)),
+)
+DIAGNOSTICS = (
+    *("ULWRFtoa", "ULWRFsfc", "DLWRFsfc", "USWRFtoa", "USWRFsfc", "DSWRFsfc"),
+    *("LHTFLsfc", "SHTFLsfc", "PRATEsfc"),
+)
+OUTPUTS = (*STATE, *DIAGNOSTICS)
+
+_UNITS = {
+    "K": ("air_temperature", "surface_temperature"),
+    "m/s": ("eastward_wind", "northward_wind"),
+    "kg/kg": ("specific_total_water",),
+    "Pa": ("PRESsfc", "ak_"),
+    "m": ("HGTsfc",),
+    "kg/m**2/s": ("PRATEsfc",),
+    "mol/mol": (CO2,),
+    "1": ("land_fraction", "sea_ice_fraction", "bk_"),
+    "degrees_north": ("latitude",),
+    "degrees_east": ("longitude",),
+}
+
+
+def units_of(name: str) -> str:
+    return next((units for units, prefixes in _UNITS.items() if name.startswith(prefixes)), "W/m**2")
+
+
+def global_mean(maps: xr.DataArray) -> xr.DataArray:
+    """Weighted by the cosine of latitude, as fme's scores are."""
+    weights = np.cos(np.deg2rad(maps["latitude"]))
+    return (maps.mean("longitude", dtype=np.float64) * weights).sum("latitude", skipna=False) / weights.sum()

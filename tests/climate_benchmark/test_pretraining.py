@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+
+import sci_reroute as rr
+
+pytest.importorskip("fme")
+from sci_reroute.ace import pretraining
+from sci_reroute.ace.pretraining import Network, PackedRuns, Phase, pretrain
+
+NETWORK = Network(["u"], ["flux"], ["push"], next_step=["push"], width=8, blocks=1)
+PHASES = [Phase(updates=40, horizon=1, batch_size=4, lr=0.03)]
+
+
+def pushed(seed):
+    """Each step, u gains the push that is stored at the step's end."""
+    push = np.random.default_rng(seed).normal(size=(20, 8, 16)).astype("f4")
+    fields = {"push": push, "u": 50 + push.cumsum(0), "flux": 3 * push}
+    coordinates = {
+        "time": xr.date_range("2001", periods=20, freq="6h"),
+        "latitude": np.degrees(np.arcsin(np.polynomial.legendre.leggauss(8)[0])),
+        "longitude": np.arange(16) * 22.5,
+    }
+    layers = {"ak_0": 0.0, "ak_1": 0.0, "bk_0": 0.0, "bk_1": 1.0}
+    return xr.Dataset(
+        {name: (list(coordinates), values) for name, values in fields.items()} | layers, coordinates
+    )
+
+
+def test_the_checkpoint_has_learned_the_step_and_an_interrupted_run_reaches_it_too(tmp_path, monkeypatch):
+    runs, unseen = [pushed(0), pushed(1)], pushed(2)
+    pretrain(NETWORK, runs, PHASES, tmp_path / "whole.tar")
+    model = rr.ace.load(tmp_path / "whole.tar")
+    errors = rr.evaluate(model, unseen, steps=1, progress=False).isel(time=1)
+    assert errors["u"] < 0.3 and errors["flux"] < 0.9  # Knowing nothing gives 1 and 3.
+
+    loss, calls = PackedRuns.loss, iter(range(100))
+
+    def interrupted(*arguments):
+        if next(calls) == 35:
+            raise KeyboardInterrupt
+        return loss(*arguments)
+
+    monkeypatch.setattr(pretraining, "UPDATES_BETWEEN_CHECKPOINTS", 30)
+    monkeypatch.setattr(PackedRuns, "loss", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        pretrain(NETWORK, runs, PHASES, tmp_path / "resumed.tar")
+    pretrain(NETWORK, runs, PHASES, tmp_path / "resumed.tar")
+    assert next(calls) == 36 + 10
+    torch.testing.assert_close(rr.ace.load(tmp_path / "resumed.tar").state_dict(), model.state_dict())
