@@ -20,6 +20,11 @@ lint: .venv/.dev
 proofs:
 	bash proofs/check.sh
 
+# Every stage of the climate benchmark, on the real GCM, at a size whose figures mean nothing.
+climate-check: .venv/.dev
+	$(INSTALL) ".[gcm]"
+	work=$$(mktemp -d) && $(BIN)/reroute bench climate --size tiny --work "$$work" && rm -r "$$work"
+
 # Runs the demo outside the checkout, installed from a built wheel and then from a git URL.
 install-check:
 	PYTHON=$(PYTHON) bash .ci/install-check
