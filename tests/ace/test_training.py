@@ -1,10 +1,10 @@
 """Fine-tuning with fme's trainer, alone and on two ranks."""
 
-import multiprocessing
 import os
 import pickle
 import shutil
-import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -92,30 +92,27 @@ def test_an_interrupted_run_resumes_to_the_same_weights_from_flipped_data_in_ppm
         ace.finetune(fresh(checkpoints, pathway), other, tmp_path, **options)
 
 
-def as_rank(rank, port, checkpoints, pathway, data, out):
-    os.environ.update(
-        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port
-    )
-    ace.what_if(fresh(checkpoints, pathway, "shield"), data, out / "answer", members=3, **ASKED)
-    ace.finetune(fresh(checkpoints, pathway), data, out, **QUICK)
+RANK_SCRIPT = """
+import pickle, sys
+from pathlib import Path
+from sci_reroute import ace
+
+out = Path(sys.argv[1])
+checkpoints, pathway, data, asked, quick = pickle.loads((out / "job.pickle").read_bytes())
+ace.what_if(ace.reroute(ace.load(checkpoints["shield"]), pathway), data, out / "answer", members=3, **asked)
+ace.finetune(ace.reroute(ace.load(checkpoints["era5"]), pathway), data, out / "run", **quick)
+"""
 
 
 def test_two_ranks_reach_the_weights_and_the_answer_of_one(alone, checkpoints, pathway, data, tmp_path):
-    """The ranks get torchrun's environment, but are forked, which spares each its import of fme."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    given = (port, checkpoints, pathway, data, tmp_path)
-    ranks = [
-        multiprocessing.get_context("fork").Process(target=as_rank, args=(rank, *given)) for rank in (0, 1)
-    ]
-    for process in ranks:
-        process.start()
-    for process in ranks:
-        process.join(120)
-        process.kill()
-    assert [process.exitcode for process in ranks] == [0, 0]
+    (tmp_path / "job.pickle").write_bytes(pickle.dumps((checkpoints, pathway, data, ASKED, QUICK)))
+    (tmp_path / "job.py").write_text(RANK_SCRIPT)
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    command = [sys.executable, *torchrun, tmp_path / "job.py", tmp_path]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=280)
+    assert finished.returncode == 0, finished.stderr
     # Adam magnifies rounding where a gradient is nearly zero.
-    assert (weights(ace.load(tmp_path)) - weights(alone[0])).abs().quantile(0.95) < 1e-6
+    assert (weights(ace.load(tmp_path / "run")) - weights(alone[0])).abs().quantile(0.95) < 1e-6
     assert len(list((tmp_path / "answer").glob("rerouted-part?.zarr"))) == 2
     single = ace.what_if(fresh(checkpoints, pathway, "shield"), data, tmp_path / "single", members=3, **ASKED)
     split = ace.open_results(tmp_path / "answer")

@@ -62,9 +62,7 @@ class FileRun:
         self.rollout, self.store, self.observers = rollout, store, observers
         self.path = store.path
         self.restart = self.path.with_name(f"{self.path.name}.restart")
-        self._resumable: list[Resumable] = [
-            observer for observer in observers if isinstance(observer, Resumable)
-        ]
+        self._resumable = [each for each in list[object](observers) if isinstance(each, Resumable)]
         recorder, forcing = store.recorder, rollout.forcing
         self.identity = {
             "weights": hash_tensors(weights_of(rollout.model)),
