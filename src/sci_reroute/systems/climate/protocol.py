@@ -61,7 +61,7 @@ ARMS = {
     "baseline-jitter": Arm("Baseline with jitter", jitter=True),
     "untuned": Arm("Pathway, no fine-tuning", "table", trained=False),
     "paper": Arm("ReRoute as in the paper", "log"),
-    OURS: Arm("ReRoute, our default", "table", jitter=True, calibrate=True),
+    OURS: Arm("ReRoute with jitter", "table", jitter=True, calibrate=True),
     "rrtmg": Arm("RRTMG's pathway", "rrtmg", jitter=True),
     "rrtmg-calibrated": Arm("RRTMG's pathway, calibrated", "rrtmg", jitter=True, calibrate=True),
     "controlled": Arm("With random-CO2 runs", controlled=True),

@@ -21,7 +21,7 @@ FLOOR = "noise_floor"
 
 
 def choose_arms(names: Sequence[str]) -> list[str]:
-    """By default all. The baseline and our default are always among them, since they make the headline."""
+    """By default all. The baseline and "ours" are always among them, since they make the headline."""
     if unknown := [name for name in names if name not in ARMS]:
         raise ReRouteError(f"Expected each arm to be one of {list(ARMS)}, found {unknown[0]!r}.")
     return [name for name in ARMS if not names or name in (*names, BASELINE, OURS)]

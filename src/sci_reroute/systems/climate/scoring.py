@@ -12,6 +12,7 @@ from sci_reroute.climate.scores import aggregate_error
 from sci_reroute.systems.climate.variables import LOWEST, TOP, global_mean
 
 LEVEL = 0.95
+RUNAWAY_KELVIN = 100  # A run can grow without bound and still be finite at its end.
 KINDS = ("member_wise", "ensemble_mean")
 
 
@@ -57,7 +58,10 @@ def errors(predicted: xr.DataArray, truth: xr.DataArray, stds: Mapping[str, floa
 
 def score(arms: Mapping[str, xr.Dataset], truth: xr.Dataset, stds: Mapping[str, float], baseline: str) -> Any:
     """One scenario's figures for each arm. An arm that blew up has none."""
-    finite = {name: arm for name, arm in arms.items() if np.isfinite(arm["seasons"]).all()}
+    drifts = {
+        name: (arm["seasons"] - truth["seasons"].values).sel(variable=LOWEST) for name, arm in arms.items()
+    }
+    finite = {name: arms[name] for name, drift in drifts.items() if (abs(drift) < RUNAWAY_KELVIN).all()}
     found = {name: errors(arm["seasons"], truth["seasons"], stds) for name, arm in finite.items()}
     results: dict[str, Any] = dict.fromkeys(arms)
     for name, kinds in found.items():
@@ -76,7 +80,8 @@ def score(arms: Mapping[str, xr.Dataset], truth: xr.Dataset, stds: Mapping[str, 
 def warming(run: xr.Dataset) -> float:
     """The lowest layer's global mean in the second half of a run, minus that in the first."""
     first, second = np.split(run["global_means"].sel(variable=LOWEST).mean("run", skipna=False).values, 2)
-    return float(second.mean() - first.mean())
+    change = float(second.mean() - first.mean())
+    return change if abs(change) < RUNAWAY_KELVIN else np.nan
 
 
 def _means_without_each(values: xr.DataArray, dim: str) -> xr.DataArray:
