@@ -102,3 +102,12 @@ def test_a_function_of_a_large_driver_is_computed_in_pieces(monkeypatch):
     monkeypatch.setattr(intervention, "LAZY_ABOVE_BYTES", 0)
     monkeypatch.setattr(intervention, "BYTES_PER_PIECE", 100)
     xr.testing.assert_allclose(rr.what_if(relaxation(), data, do, chunk=3).effect, expected)
+
+
+def test_a_state_far_beyond_its_training_data_has_blown_up_while_still_finite():
+    emulator = rr.Emulator(lambda fields: {"x": fields["x"] * fields["a"]}, ["x", "a"], ["x"])
+    data = xr.Dataset({"x": (("trajectory", "time"), np.full((2, 3), 2.0)), "a": 1.0})
+    rr.finetune(emulator, data)
+    assert rr.what_if(emulator, data, {"a": -9.0}, steps=6).counterfactual["x"].max() == 2 * 9**6
+    with pytest.raises(rr.BlowUp, match=r"step 7 .*'x' ran away to 9.57e\+06 in trajectory 0"):
+        rr.what_if(emulator, data, {"a": -9.0}, steps=20)

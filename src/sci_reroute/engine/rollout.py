@@ -40,7 +40,7 @@ class Chunk:
 
 
 class BlowUp(ReRouteError):
-    """A rollout stopped being finite. Everything before that step has been passed on."""
+    """A rollout stopped being finite, or ran away. Everything before that step has been passed on."""
 
 
 class Rollout:
@@ -69,6 +69,7 @@ class Rollout:
                 f"{size / 2**30:.1f} GiB. Expected at most {MOST_BYTES_PER_STEP / 2**30:g} GiB: ask in parts."
             )
 
+        self.limits = dict.fromkeys(self.model.outputs, math.inf)  # An output this large has blown up.
         self.done = 0  # Entries of `forcing.times` that have been passed on.
         self.failed = False  # If so, `position` is past the last good step, and nothing may resume from it.
         self.position = Position(
@@ -186,15 +187,19 @@ class Rollout:
         return upload(torch.where(apart[:, None], rows, rows[:1]).flatten(), self.stepper.device)
 
     def _find_blow_up(self, fields: Fields, first: int) -> tuple[int, BlowUp | None]:
-        """How many of these steps are finite. Also blanks the trajectories whose data have ended."""
+        """How many of these steps are sound. Also blanks the trajectories whose data have ended."""
         steps = len(next(iter(fields.values())))
         ended = torch.arange(first, first + steps)[:, None] >= self.forcing.ends
-        if not ended.any() and torch.stack([values.sum() for values in fields.values()]).isfinite().all():
+        extremes = torch.stack([end for values in fields.values() for end in (values.amin(), values.amax())])
+        largest = extremes.abs().view(-1, 2).amax(1).tolist()  # NaN passes through, and is below no limit.
+        if not ended.any() and all(
+            size < self.limits[name] for name, size in zip(fields, largest, strict=True)
+        ):
             return steps, None
         ended = ended.to(self.stepper.device)[:, None, None].expand(steps, *self.layout)
         failures = []
         for name, values in fields.items():
-            failed = ~values.isfinite().reshape(*ended.shape, -1).all(-1) & ~ended
+            failed = ~(values.abs() < self.limits[name]).reshape(*ended.shape, -1).all(-1) & ~ended
             if failed.any():
                 failures.append((failed.nonzero()[0].tolist(), name))
             values[ended] = torch.nan
@@ -204,8 +209,10 @@ class Rollout:
         where = [f"trajectory {self.forcing.trajectories.labels[trajectory]}"]
         where += [f"member {self.members[member]}"] if len(self.members) > 1 else []
         time = show_time(self.forcing.times[first + index + self.model.lead])
+        size = fields[name][index, arm, member, trajectory].abs().max().item()
+        fault = f"ran away to {size:.3g}" if math.isfinite(size) else "is not finite"
         return index, BlowUp(
-            f"The rollout blew up at step {first + index + 1} (time {time}): {name!r} is not finite in "
+            f"The rollout blew up at step {first + index + 1} (time {time}): {name!r} {fault} in "
             f"{', '.join(where)} of {self._describe(arm)}."
         )
 

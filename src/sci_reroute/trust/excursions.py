@@ -9,9 +9,11 @@ import torch
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.rollout import Chunk, Rollout
 from sci_reroute.trust.findings import Excursion
+from sci_reroute.trust.record import record_of
 from sci_reroute.trust.support import outside
 
 MARGIN, MARGIN_IF_SAMPLED = 0.05, 0.25  # Of the training range.
+RUNAWAY = 1e6  # Times the largest size that a state had in training or at the start.
 
 # For each arm and state, the lowest and highest value so far.
 Extremes = dict[str, dict[str, list[float]]]
@@ -23,6 +25,11 @@ class WatchedRollout(Rollout):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.extremes: Extremes = {FACTUAL: {}, COUNTERFACTUAL: {}}
+        record = record_of(self.model)
+        for name, trained in record["summary"]["ranges"].items() if record else ():
+            if name in self.model.state:
+                largest = max(*map(abs, trained), self.forcing.initial[name].abs().max().item())
+                self.limits[name] = RUNAWAY * largest or math.inf
 
     def __iter__(self) -> Iterator[Chunk]:
         for chunk in super().__iter__():
