@@ -36,6 +36,7 @@ def support_pictures(assessment: Assessment) -> list[Picture]:
             caption = (
                 f"{name} against {points['against']}, in a sample of the training data and in the query."
             )
+        axes.locator_params(axis="x", nbins=5)  # Long labels, such as 0.0125, would touch.
         axes.figure.legend(loc="outside upper center", ncols=2)
         pictures.append(picture(axes.figure, caption))
     return pictures
