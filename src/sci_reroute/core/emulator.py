@@ -157,6 +157,14 @@ class Emulator(nn.Module):
         return f"inputs={list(self.inputs)}, outputs={list(self.outputs)}"
 
 
+def require_emulator(model: object) -> None:
+    if not isinstance(model, Emulator):
+        raise ReRouteError(
+            f"Expected an Emulator, found {type(model).__name__}. "
+            "Wrap it with Emulator or Emulator.from_channels."
+        )
+
+
 def _names(names: Iterable[str], where: str) -> tuple[str, ...]:
     listed = (names,) if isinstance(names, str) else tuple(names)
     if len(set(listed)) < len(listed) or not all(isinstance(name, str) for name in listed):

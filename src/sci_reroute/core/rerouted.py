@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.core.fields import Constants, Fields, constant, fits
 from sci_reroute.core.pathway_checks import check_pathway
 from sci_reroute.core.pathways import BuiltIn, Pathway, add_fields
@@ -157,11 +157,7 @@ def _reference_value(name: str, value: Any) -> torch.Tensor:
 
 
 def _check_arguments(emulator: Any, reference: Any, pathway: Any, entry: Any) -> None:
-    if not isinstance(emulator, Emulator):
-        raise ReRouteError(
-            f"Expected an Emulator, found {type(emulator).__name__}. "
-            "Wrap it with Emulator or Emulator.from_channels."
-        )
+    require_emulator(emulator)
     if not isinstance(reference, Mapping) or not reference:
         raise ReRouteError(f"Expected reference to be a dict from driver to value, found {reference!r}.")
     emulator.require_drivers(reference, "reference")

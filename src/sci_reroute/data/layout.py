@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import xarray as xr
 
-from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.data.files.time_axis import count_steps
 from sci_reroute.data.trajectories import TIME, Trajectories
 from sci_reroute.errors import ReRouteError
@@ -16,11 +16,7 @@ STEP_TOLERANCE = 0.12  # A month has 28 to 31 days.
 
 def trajectories_for(model: Emulator, data: xr.Dataset, layout: dict[str, Any] | None = None) -> Trajectories:
     """The model's variables in `data`, which must agree with `layout`: by default, what it was trained on."""
-    if not isinstance(model, Emulator):
-        raise ReRouteError(
-            f"Expected an Emulator, found {type(model).__name__}. "
-            "Wrap it with Emulator or Emulator.from_channels."
-        )
+    require_emulator(model)
     layout = layout or model.record.get("layout")
     needed = (*model.state, *model.drivers, *model.prescribed)
     trajectories = Trajectories(model.conform(data), needed, model.outputs, layout["space"] if layout else ())
