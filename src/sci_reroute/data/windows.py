@@ -27,7 +27,7 @@ class Batch:
     drivers: Fields
     prescribed: Fields
     targets: Fields
-    incomplete: Collection[str] = ()  # The targets that may hold NaN.
+    incomplete: tuple[str, ...] = ()  # The targets that may hold NaN.
 
     def first_inputs(self) -> Fields:
         """All that the emulator takes at the first step."""
@@ -86,7 +86,7 @@ class Windows:
             drivers={feed.name: values for feed, values in fed.items() if not feed.prescribed},
             prescribed={feed.name: values for feed, values in fed.items() if feed.prescribed},
             targets={name: read(name, self.model.lead, self.horizon) for name in self.targets},
-            incomplete={name for name in self.targets if self.surveys[name].known_share < 1},
+            incomplete=tuple(name for name in self.targets if self.surveys[name].known_share < 1),
         )
 
     @property

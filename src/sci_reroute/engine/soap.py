@@ -1,28 +1,32 @@
 """SOAP (Vyas et al. 2024, arXiv 2409.11321): Adam in the eigenbasis of the gradients' covariance."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sci_reroute.engine.tensor_files import as_real
+from sci_reroute.fast import Replayed
 
 DECAY = 0.95  # of every running mean
 ADAM: dict[str, Any] = {"beta1": DECAY, "beta2": DECAY, "eps": 1e-12}
 ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
 LONGEST_ROTATED_AXIS = 512
-UPDATES_BETWEEN_BASES = 10
 
 
 class Soap:
     """Each axis of a weight keeps the running covariance of the gradient along it, and Adam runs in that
     matrix's eigenvectors. An emulator's loss is nearly free of noise and badly conditioned, which is
     where this gains most. Without `rotate` it is plain Adam. A complex weight is a pair of reals.
+
+    With `replay` the step is a CUDA graph, so each parameter's gradient must stay the same tensor.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], rotate: bool) -> None:
-        self.parameters = parameters
+    def __init__(self, parameters: Sequence[Tensor], rotate: bool, replay: bool = False, between_bases: int = 10) -> None:
+        self.parameters, self.between_bases = parameters, between_bases
+        self._replayed = Replayed(self._move) if replay else None
         self.weights = [as_real(parameter.detach()).squeeze() for parameter in parameters]
         self.bases = [Eigenbasis(weight, rotate) for weight in self.weights]
         # Adam's two moments, in the rotated coordinates.
@@ -45,6 +49,17 @@ class Soap:
 
     def step(self, lr: float, count: int) -> None:
         """Take step number `count`, from 1, with the gradients that the parameters hold."""
+        scalar = partial(torch.full, (), dtype=torch.float32, device=self.weights[0].device)
+        if self._replayed:
+            self._replayed(scalar(lr), scalar(count))
+        else:
+            self._move(lr, scalar(count))
+        if count % self.between_bases == 0:
+            for basis, mean, square in zip(self.bases, self.means, self.squares, strict=True):
+                if basis.vectors:
+                    basis.turn(mean, square)
+
+    def _move(self, lr: float | Tensor, count: Tensor) -> None:
         gradients = [
             torch.zeros_like(weight) if parameter.grad is None else as_real(parameter.grad).squeeze()
             for parameter, weight in zip(self.parameters, self.weights, strict=True)
@@ -57,19 +72,16 @@ class Soap:
             weight if direct else weight.new_zeros(weight.shape)
             for weight, direct in zip(self.weights, self._direct, strict=True)
         ]
-        counts = [torch.full((), count, dtype=torch.float32, device=moved[0].device)]
         for alike in self._by_type.values():
             weights, slopes, means, squares = (
                 [each[index] for index in alike] for each in (moved, rotated, self.means, self.squares)
             )
-            torch._fused_adam_(weights, slopes, means, squares, [], counts * len(alike), lr=lr, **ADAM)
+            torch._fused_adam_(weights, slopes, means, squares, [], [count] * len(alike), lr=lr, **ADAM)
 
         for index in (index for index, direct in enumerate(self._direct) if not direct):
             basis = self.bases[index]
             self.weights[index].add_(basis.out_of(moved[index]))
             basis.observe(gradients[index])
-            if basis.vectors and count % UPDATES_BETWEEN_BASES == 0:
-                basis.turn(self.means[index], self.squares[index])
 
 
 class Eigenbasis:

@@ -17,10 +17,12 @@ from sci_reroute.fast import (
     Compiled,
     Job,
     Precision,
+    Replayed,
     Step,
     Work,
     accelerate,
     compile_networks,
+    has_hooks,
     is_from_a_library,
     is_library_code,
     lean_step,
@@ -81,6 +83,12 @@ class Stepper:
     def stochastic(self) -> bool:
         return self.noise != "none"
 
+    @property
+    def replayable(self) -> bool:
+        """Whether a CUDA graph may stand in for the step. It would skip hooks, and each row's own noise."""
+        wanted = self.device.type == "cuda" and self.compile is not False
+        return wanted and not (self.stochastic or any(map(has_hooks, self.model.modules())))
+
     def keep_side_effects(self, fields: Fields, prescribed: Fields) -> None:
         """Run the model as it was written, if a user's module around a fast layer sets its own attributes.
 
@@ -104,14 +112,18 @@ class Stepper:
         tiles = rows if self.noise == "alone" else math.ceil(rows / self.tile)
         training = trained_horizon is not None
         job = Job(self.device, math.ceil(rows / tiles), steps * tiles, training, (trained_horizon or 1) > 1)
-        if not (self.work.pays_to_compile(job) if self.compile is None else self.compile):
-            return
+        if self.work.pays_to_compile(job) if self.compile is None else self.compile:
+            self._compile(job)
+        if self.replayable and not training:  # The trainer records whole updates.
+            self._first_step, self._later_step = Replayed(self._first_step), Replayed(self._later_step)
+
+    def _compile(self, job: Job) -> None:
         networks = compile_networks(self.run, job)
         if networks is not self.run:
             self.compiled_rows = job.rows
             self._first_step = self._later_step = lean_step(networks)
         # The first step's carry is empty, so it is another graph. In training, first steps are many.
-        if is_library_code(self.run) and not self.stochastic and not (training and self.carries):
+        if is_library_code(self.run) and not self.stochastic and not (job.training and self.carries):
             self.compiled_rows, whole = job.rows, plain_step(self.run)
             self._later_step = Compiled(whole, self.run, job, fallback=self._first_step)
             self._first_step = whole if self.carries else self._later_step

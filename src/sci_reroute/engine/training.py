@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sci_reroute.data.windows import Windows
+from sci_reroute.data.windows import Batch, Windows
 from sci_reroute.engine.batches import Batches
 from sci_reroute.engine.loss import RolloutLoss
 from sci_reroute.engine.noise import mix
@@ -20,6 +21,7 @@ from sci_reroute.engine.soap import Soap
 from sci_reroute.engine.stepper import Stepper
 from sci_reroute.engine.tensor_files import as_real, assign_weights, copy_for_disk, weights_of
 from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.fast import Replayed
 
 VALIDATIONS = 20
 TRAINED_PER_VALIDATED = 10  # In windows. Validation then takes about 3% of the time.
@@ -68,12 +70,14 @@ class Trainer:
         self.validation = validation.sample(max(64, stepper.tile, affordable))
         self.loss = RolloutLoss(stepper, training)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimizer = Soap(self.parameters, rotate=recipe.optimizer == "soap")
+        self.optimizer = Soap(self.parameters, recipe.optimizer == "soap", stepper.replayable)
         slots = ranks.share(torch.arange(recipe.batch_size))
         self._batches = Batches(stepper, training, slots, recipe.batch_size, recipe.seed)
         if tiles := self._batches.tiles:
             steps = recipe.updates * len(tiles) * training.horizon
             stepper.plan(self._batches.members * len(tiles[0]), steps, training.horizon)
+        self._add_gradients = Replayed(self._differentiate) if stepper.replayable else self._differentiate
+        self._gradients: list[Tensor] = []
         self.done = 0
         self.history: list[dict[str, float]] = []
         self.best_update, self.best_loss = 0, math.inf
@@ -123,19 +127,10 @@ class Trainer:
             self.best_weights = copy_for_disk(weights_of(self.model))
 
     def _update(self) -> None:
-        for parameter in self.parameters:
-            # A CUDA graph reuses the memory of the gradients that it returns, so they are added to ours.
-            graphed = self.stepper.compiled_rows and parameter.is_cuda
-            parameter.grad = torch.zeros_like(parameter) if graphed else None
+        self._clear_gradients()
         loss = torch.zeros((), device=self.stepper.device)
         for tile in self._batches[self.done]:  # Gradients add up, so memory does not grow with the batch.
-            part = self.loss.of(tile.batch, tile.seeds, tile.share)
-            if not part.requires_grad:
-                raise ReRouteError(
-                    f"Expected the outputs {self.training.targets} to depend on trainable weights, found no gradient."
-                )
-            part.backward()
-            loss += part.detach()
+            loss += self._add_gradients(vars(tile.batch), tile.seeds, tile.share)
         if self.ranks.count > 1:
             for weight in self.parameters:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.resolve_conj()
@@ -154,6 +149,27 @@ class Trainer:
                 f"Expected a finite loss and gradient, found NaN or inf in {limit} updates in a row, up to update "
                 f"{self.done + 1}. The model keeps its best weights. Try a lower lr or a shorter horizon."
             )
+
+    def _clear_gradients(self) -> None:
+        if not isinstance(self._add_gradients, Replayed):
+            for parameter in self.parameters:
+                parameter.grad = None
+            return
+        # A graph adds to the very tensors that it was recorded with.
+        self._gradients = self._gradients or [torch.zeros_like(parameter) for parameter in self.parameters]
+        torch._foreach_zero_(list(map(as_real, self._gradients)))
+        for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
+            parameter.grad = gradient
+
+    def _differentiate(self, batch: dict[str, Any], seeds: np.ndarray | None, share: float) -> Tensor:
+        """Add this tile's gradients to the parameters', and return its part of the loss."""
+        part = self.loss.of(Batch(**batch), seeds, share)
+        if not part.requires_grad:
+            raise ReRouteError(
+                f"Expected the outputs {self.training.targets} to depend on trainable weights, found no gradient."
+            )
+        part.backward()
+        return part.detach()
 
     def snapshot(self) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
         tensors = {

@@ -8,7 +8,8 @@ from sci_reroute.fast.compiling import (
     is_library_code,
 )
 from sci_reroute.fast.estimate import Job, Work
-from sci_reroute.fast.swapping import Precision, accelerate
+from sci_reroute.fast.graphs import Replayed
+from sci_reroute.fast.swapping import Precision, accelerate, has_hooks
 from sci_reroute.fast.weights import fixed_weights
 from sci_reroute.fast.wrappers import Step, lean_step, plain_step
 
@@ -17,11 +18,13 @@ __all__ = [
     "CompiledWhenItPays",
     "Job",
     "Precision",
+    "Replayed",
     "Step",
     "Work",
     "accelerate",
     "compile_networks",
     "fixed_weights",
+    "has_hooks",
     "is_from_a_library",
     "is_library_code",
     "lean_step",

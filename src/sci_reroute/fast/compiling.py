@@ -9,14 +9,13 @@ import time
 import types
 import warnings
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from sci_reroute.fast.estimate import Job, Work
+from sci_reroute.fast.nests import kind_of, map_tensors, tensors_of
 from sci_reroute.fast.swapping import NETWORKS, is_plain, twin, with_children
 from sci_reroute.fast.weights import fixed_weights
 
@@ -73,7 +72,7 @@ class CompiledWhenItPays:
 
 
 class Compiled:
-    """`function`, which calls `module`, under `torch.compile`. On a GPU it runs as a CUDA graph.
+    """`function`, which calls `module`, under `torch.compile`.
 
     Its arguments are tensors, or dicts of them. One graph is made, for the job's batch size and the first
     shapes that come with it. Other calls, such as a training job's validation, go to `fallback`, as do all
@@ -99,9 +98,7 @@ class Compiled:
             with torch._C.DisableTorchFunction():
                 try:
                     self._compiled = self._compiled or self._compile(arguments)
-                    result = self._compiled(*_map(self._standardise, arguments))
-                    # The next replay of a CUDA graph overwrites its outputs.
-                    return _map(Tensor.clone, result) if self.job.device.type == "cuda" else result
+                    return self._compiled(*map_tensors(self._standardise, arguments))
                 except Exception as error:  # A mistake in the step itself is raised again by the fallback.
                     self.failed = True
                     log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
@@ -112,7 +109,7 @@ class Compiled:
         if len(first) != self.job.rows or torch.is_grad_enabled() != self.job.training:
             return False
         given = [each for each in arguments if isinstance(each, Tensor | dict)]
-        kind = len(arguments), _map(attrgetter("shape", "dtype"), tuple(given))
+        kind = len(arguments), kind_of(tuple(given))
         self._kind = self._kind or kind
         return kind == self._kind
 
@@ -126,7 +123,6 @@ class Compiled:
         began, device = time.perf_counter(), self.job.device
         options: dict[str, Any] = {
             "fallback_random": True,
-            "triton.cudagraphs": device.type == "cuda",
             "cpp.enable_floating_point_contract_flag": "fast",  # Fused multiply-adds.
             "cpp.vec_isa_ok": True,  # Trial builds take seconds, and the result is checked anyway.
         }
@@ -146,12 +142,11 @@ class Compiled:
         """The outputs and, in training, gradients. It leaves no trace on the job."""
         device = self.job.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            given = _map(lambda tensor: self._standardise(tensor.detach()), arguments)
-            outputs = [leaf for leaf in tree_leaves(function(*given)) if isinstance(leaf, Tensor)]
+            given = map_tensors(lambda tensor: self._standardise(tensor.detach()), arguments)
+            outputs = tensors_of(function(*given))
             results = [output.detach().clone() for output in outputs]
             if self.job.training:
-                sources = [*self.module.parameters(), *tree_leaves(given)]
-                sources = [each for each in sources if isinstance(each, Tensor) and each.requires_grad]
+                sources = [each for each in (*self.module.parameters(), *tensors_of(given)) if each.requires_grad]
                 total = torch.stack([(output * torch.randn_like(output)).sum() for output in outputs]).sum()
                 gradients = torch.autograd.grad(total, sources, materialize_grads=True)
                 # Together, since the gradient of a weight that has no effect is all rounding.
@@ -176,15 +171,6 @@ def _require_close(found: list[Tensor], expected: list[Tensor], tolerance: float
         allowed = tolerance * (theirs - theirs.mean()).norm() + rounding * theirs.norm()
         if ours.shape != theirs.shape or (ours - theirs).norm() > allowed:
             raise ArithmeticError("The compiled code gave another result.")
-
-
-def _map(change: Callable[[Tensor], Any], value: Any) -> Any:
-    """Dicts are sorted, since torch would make a new graph for another order."""
-    if isinstance(value, dict):
-        return {key: _map(change, value[key]) for key in sorted(value)}
-    if isinstance(value, tuple):
-        return tuple(_map(change, item) for item in value)
-    return change(value) if isinstance(value, Tensor) else value
 
 
 def is_from_a_library(thing: Any) -> bool:

@@ -45,13 +45,12 @@ def with_children(module: M, change: Callable[[Any], nn.Module]) -> M:
 
 def is_plain(module: nn.Module | None, *kinds: type) -> bool:
     """Whether we may use the module's weights instead of calling it: a known class, with no hooks."""
-    return (
-        module is not None
-        and type(module) in kinds
-        and "forward" not in vars(module)
-        and not (module._forward_hooks or module._forward_pre_hooks)
-        and not (module._backward_hooks or module._backward_pre_hooks)
-    )
+    return module is not None and type(module) in kinds and not ("forward" in vars(module) or has_hooks(module))
+
+
+def has_hooks(module: nn.Module) -> bool:
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    return any(hooks)
 
 
 def accelerate(module: M, precision: Precision = "default") -> M:

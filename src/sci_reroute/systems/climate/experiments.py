@@ -12,7 +12,7 @@ REFERENCE_PPM = 420.0
 EARLY_PPM = 300.0
 EQUILIBRIA = (1, 2, 4)
 DRAWS_PER_SEASON = 3
-WITH_NOISE_FLOOR = ("abrupt_4x",)
+WITH_NOISE_FLOOR = ("abrupt_4x", "amip")
 
 
 def warming_at(ppm: float) -> float:
@@ -66,7 +66,7 @@ class Experiments:
 
     season_days: int
     abrupt_members: int
-    floor_members: int
+    equilibrium_members: int
 
     @property
     def year_days(self) -> int:
@@ -77,27 +77,32 @@ class Experiments:
         days = 4 * self.season_days // 3
         return [_steady(f"spin-up-{name}", None, days, ppm, 1980) for name, ppm in climates.items()]
 
-    def training(self) -> list[Run]:
-        """An AMIP-like ramp, and the three equilibria."""
-        equilibria = [
-            _steady(f"{times}x", spin_up.end, self.year_days, spin_up.ppm[0], 1984 + 2 * times)
+    def equilibria(self, member: int = 0) -> list[Run]:
+        """A year at each CO2. The members have the sea-temperature anomalies of different years."""
+        suffix, later = (f"-member-{member}" if member else ""), 3 * member
+        return [
+            _steady(f"{times}x{suffix}", spin_up.end, self.year_days, spin_up.ppm[0], 1984 + 2 * times + later)
             for times, spin_up in zip(EQUILIBRIA, self.spin_ups()[1:], strict=True)
         ]
-        return [self._historical("ramp", 1982), *equilibria]
+
+    def training(self) -> list[Run]:
+        """An AMIP-like ramp, and the equilibria."""
+        members = [run for member in range(self.equilibrium_members) for run in self.equilibria(member)]
+        return [self._historical("ramp", 1982), *members]
 
     def validation(self) -> list[Run]:
         """Each equilibrium goes on: for a year at 1x, where the development scenarios branch off."""
         lengths = (self.year_days, self.season_days, self.season_days)
         return [
             replace(run, name=f"{run.name}-later", parent=run.end, days=days, year=None)
-            for run, days in zip(self.training()[1:], lengths, strict=True)
+            for run, days in zip(self.equilibria(), lengths, strict=True)
         ]
 
     def controlled(self) -> list[Run]:
         """The controlled experiments that ReRoute does without: random CO2 over each equilibrium's surface."""
         return [
             _random(f"controlled-{times}x", run, 2 * self.season_days, 1993 + times, draws=times)
-            for times, run in zip(EQUILIBRIA, self.training()[1:], strict=True)
+            for times, run in zip(EQUILIBRIA, self.equilibria(), strict=True)
         ]
 
     def development(self) -> dict[str, list[Run]]:
@@ -111,18 +116,18 @@ class Experiments:
 
     def control(self) -> Run:
         """A held-out year at 1x, which gives the abrupt members their first states."""
-        return _steady("control", self.validation()[0].end, self.year_days, REFERENCE_PPM, 2001)
+        return _steady("control", self.validation()[0].end, self.year_days, REFERENCE_PPM, 2002)
 
     def held_out(self) -> dict[str, list[Run]]:
         """The published scenarios."""
-        amip, control, days = self._historical("amip", 2004), self.control(), 2 * self.year_days
+        amip, control, days = self._historical("amip", 2005), self.control(), 2 * self.year_days
         return {
             "amip": [amip],
             "fixed_co2": [replace(amip, name="fixed-co2", ppm=(EARLY_PPM, EARLY_PPM))],
             "abrupt_4x": self._abrupt(control, times=4, members=self.abrupt_members),
             "random_co2": [
-                _random("random-co2-cool", control, days, 2007, draws=11),
-                _random("random-co2-warm", self.validation()[2], days, 2010, draws=12),
+                _random("random-co2-cool", control, days, 2008, draws=21),
+                _random("random-co2-warm", self.validation()[2], days, 2009, draws=22),
             ],
             "sst_plus_4k": [
                 replace(control, name="sst-plus-4k", parent=control.end, days=days, warming=(4, 4), year=None)
@@ -132,10 +137,7 @@ class Experiments:
     def twins(self) -> dict[str, list[Run]]:
         """A second GCM ensemble, whose score against the first is the noise floor."""
         return {
-            scenario: [
-                replace(run, name=f"{run.name}-twin", twin=True)
-                for run in runs[:: max(1, len(runs) // self.floor_members)]
-            ]
+            scenario: [replace(run, name=f"{run.name}-twin", twin=True) for run in runs]
             for scenario, runs in self.held_out().items()
             if scenario in WITH_NOISE_FLOOR
         }

@@ -25,7 +25,7 @@ class Size:
 
 SIZES = {
     "standard": Size(
-        Experiments(season_days=90, abrupt_members=12, floor_members=4),
+        Experiments(season_days=90, abrupt_members=36, equilibrium_members=3),
         width=64,
         blocks=2,
         pretraining=(Training(3600, 1, 6, 4e-3), Training(700, 4, 6, 1e-3)),
@@ -33,7 +33,7 @@ SIZES = {
     ),
     # Every stage, in minutes. Its figures mean nothing.
     "tiny": Size(
-        Experiments(season_days=3, abrupt_members=4, floor_members=2),
+        Experiments(season_days=3, abrupt_members=3, equilibrium_members=1),
         width=16,
         blocks=1,
         pretraining=(Training(60, 1, 4, 4e-3), Training(10, 2, 4, 1e-3)),
