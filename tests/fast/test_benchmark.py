@@ -35,16 +35,16 @@ def test_both_sides_do_the_same_work(kind, settings, tmp_path):
 
 def test_a_long_job_pays_for_its_compiler_and_a_wrong_answer_meets_no_target():
     row = Row("row", "loops.Sweep", {}, 11, target=2.0, long_job=101)
-    peer = Timing(1, 1, 41, 0, 11, 0, None, None, {"outputs": np.ones(2)})
-    ours = replace(peer, whole_call=31, compiles_from=50)
-    compiled = replace(ours, whole_call=60 + 11, compiling=60)
+    peer = Timing(0, 4, 44, 0, 0, None, None, {"outputs": np.ones(2)})
+    ours = replace(peer, each=3, compiles_from=50)
+    compiled = replace(ours, each=1, compiling=60)
 
     def judge(**changed):
         return benchmark.compare(row, {"peer": peer, "ours": ours, "compiled": compiled} | changed, peer)
 
-    assert (judge()["ratio"], judge()["met"]) == (401 / (1 + 60 + 100), True)
+    assert (judge()["ratio"], judge()["met"]) == (404 / (60 + 101), True)
     uncompiled = judge(ours=replace(ours, compiles_from=200))
-    assert (uncompiled["ratio"], uncompiled["met"]) == (401 / 301, False)
+    assert (uncompiled["ratio"], uncompiled["met"]) == (404 / 303, False)
     assert judge(compiled=replace(compiled, evidence={"outputs": np.full(2, 1.0001)}))["met"] is False
 
 

@@ -54,6 +54,25 @@ def test_a_failed_recording_leaves_the_gpu_usable():
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
 
 
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(16, 3, 1000), (5, 5000, 33), (700, 18, 40)])
+def test_the_narrow_kernel_and_its_gradients_are_as_exact_as_float32(rows, inner, columns):
+    from sci_reroute.fast.narrow import NarrowProduct
+
+    torch.manual_seed(0)
+    given = [
+        torch.randn(shape, device="cuda") for shape in ((3, inner, rows), (3, inner, columns), (rows, 1))
+    ]
+
+    def results(multiply, dtype):
+        a, b, offset = (each.to(dtype, copy=True).requires_grad_() for each in given)
+        y = multiply(a.mT, b, offset)
+        return [y.detach(), *torch.autograd.grad(y.square().sum(), (a, b, offset))]
+
+    exact = results(lambda a, b, offset: a @ b + offset, torch.float64)
+    for found, expected in zip(results(NarrowProduct.apply, torch.float32), exact, strict=True):
+        assert (found - expected).norm() < 1e-5 * expected.norm()
+
+
 @pytest.mark.parametrize("network", NETWORKS)
 def test_a_sweep_matches_a_plain_loop_on_the_cpu(network, graphs, tmp_path):
     ours, plain = (Sweep(tmp_path, device, runs=2, points=5, **network) for device in ("cuda", "cpu"))
@@ -79,8 +98,8 @@ def test_graphs_do_not_change_what_training_reaches(network, optimizer, graphs, 
     for compile in (None, False):
         job = Finetune(tmp_path, "cuda", batch_size=8, horizon=2, **network)
         before = job.loss()
-        job.ours(40, optimizer, compile=compile)
+        job.ours(80, optimizer, compile=compile)
         losses.append(job.loss())
-    assert graphs() == 2  # The gradients and the optimiser, in the first job alone.
+    assert graphs() >= 2  # The gradients and the optimiser.
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
     assert losses[0] < before

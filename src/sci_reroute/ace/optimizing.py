@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from sci_reroute.engine.soap import Soap
 
+UPDATES_BETWEEN_BASES = 40  # An SFNO's are large, and slow to turn.
+
 Config = TypeVar("Config")
 
 
@@ -55,7 +57,7 @@ class TorchSoap(torch.optim.Optimizer):
 
     def __init__(self, parameters: list[nn.Parameter], lr: float) -> None:
         super().__init__(parameters, {"lr": lr, "count": 0})
-        self.soap = Soap(parameters, rotate=True)
+        self.soap = Soap(parameters, rotate=True, between_bases=UPDATES_BETWEEN_BASES)
 
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups

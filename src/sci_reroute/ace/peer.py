@@ -11,7 +11,7 @@ from unittest import mock
 import dacite
 import torch
 import xarray as xr
-from fme.ace import InferenceConfig, StepperConfig, run_inference_from_config
+from fme.ace import InferenceConfig, Stepper, StepperConfig, run_inference_from_config
 from fme.ace.aggregator.inference.main import InferenceAggregator
 from fme.core.coordinates import HybridSigmaPressureCoordinate, LatLonCoordinates
 from fme.core.dataset_info import DatasetInfo
@@ -20,6 +20,8 @@ from fme.core.timing import GlobalTimer
 from sci_reroute.ace import recipe
 from sci_reroute.ace.checkpoints import work_alone
 from sci_reroute.ace.emulator import ace_of
+
+__all__ = ["Stepper", "infer", "stock_step", "write_untrained"]
 
 
 def write_untrained(path: Path, step: dict[str, Any], data: xr.Dataset, layers: int) -> None:

@@ -5,8 +5,6 @@ spends more time on loading and on per-variable work than on the network, and ha
 """
 
 import logging
-import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,19 +18,22 @@ import xarray as xr
 from fme.ace import Stepper, StepperConfig
 from fme.core.coordinates import HybridSigmaPressureCoordinate, LatLonCoordinates
 from fme.core.dataset_info import DatasetInfo
+from fme.core.device import get_device
 from torch import Tensor, nn
 
 import sci_reroute.ace.sfno  # noqa: F401 (it teaches `accelerate` the SFNO)
+from sci_reroute.ace.optimizing import UPDATES_BETWEEN_BASES
+from sci_reroute.data.trajectories import as_tensor
 from sci_reroute.engine.soap import Soap
-from sci_reroute.fast import accelerate
-from sci_reroute.fast.compiling import CompiledWhenItPays
+from sci_reroute.errors import ReRouteError
+from sci_reroute.fast import CompiledWhenItPays, Replayed, accelerate
 
-UPDATES_BETWEEN_CHECKPOINTS = 250
+UPDATES_BETWEEN_CHECKPOINTS = 500
 # Weather dominates the error at a point, but the climate depends on the small error in the zonal mean.
 ZONAL_MEAN_WEIGHT = 10.0
 # Uniform noise on the first state, in one-step changes. It teaches the network to damp waves shorter than any
 # in the data, which would otherwise pile up over years.
-NOISE_WIDTH = 0.5
+NOISE_WIDTH = 1.0
 
 log = logging.getLogger("sci_reroute")
 
@@ -70,22 +71,25 @@ class PackedRuns:
         self.network = network
         self.names = [*network.diagnostics, *network.state, *network.forcings]
         lengths = [run.sizes["time"] for run in runs]
-        self.steps_left = torch.cat([torch.arange(length).flip(0) for length in lengths])
+        self.steps_left = torch.cat([torch.arange(length).flip(0) for length in lengths]).to(get_device())
         grid = runs[0][network.state[0]]
-        self.values = torch.empty(sum(lengths), len(self.names), *grid.shape[1:])
+        self.values = torch.empty(sum(lengths), len(self.names), *grid.shape[1:], device=get_device())
         self.mean, self.std, self.change = {}, {}, {}
         for channel, name in enumerate(self.names):
-            series = [run[name].broadcast_like(run[network.state[0]]).transpose(*grid.dims) for run in runs]
-            field = torch.from_numpy(np.concatenate(series)).double()
+            series = [as_tensor(run[name].variable, grid.dims).to(self.values) for run in runs]
+            whole = [
+                each.expand(length, *grid.shape[1:]) for each, length in zip(series, lengths, strict=True)
+            ]
+            field = torch.cat(whole).double()
             self.mean[name], self.std[name] = field.mean().item(), field.std().item()
             self.change[name] = field.diff(dim=0)[self.steps_left[:-1] > 0].std().item()
             field = field.roll(-1, 0) if name in network.next_step else field
             self.values[:, channel] = (field - self.mean[name]) / self.std[name]
-        weights = torch.from_numpy(np.cos(np.deg2rad(grid[grid.dims[1]].to_numpy()))).float()
+        weights = torch.from_numpy(np.cos(np.deg2rad(grid[grid.dims[1]].to_numpy()))).to(self.values)
         self.area = (weights / weights.mean())[:, None]
-        self.scale = torch.tensor([self.change[name] / self.std[name] for name in network.state])[
-            :, None, None
-        ]
+        self.scale = self.values.new_tensor(
+            [self.change[name] / self.std[name] for name in network.state]
+        ).view(-1, 1, 1)
 
     def loss(self, net: Callable[[Tensor], Tensor], starts: Tensor, horizon: int) -> Tensor:
         """The mean squared error of a rollout. A state's is in units of its typical one-step change."""
@@ -94,7 +98,7 @@ class PackedRuns:
         _, state, forcings = self.values[starts].split(sizes, 1)
         # With gradients from the first step on, one compiled graph serves every step.
         state = state.addcmul(torch.rand_like(state) - 0.5, self.scale, value=NOISE_WIDTH).requires_grad_()
-        total = torch.zeros(())
+        total = state.new_zeros(())
         for step in range(1, horizon + 1):
             change, diagnosed = net(torch.cat([state, forcings], 1)).split([states, diagnostics], 1)
             state = state.addcmul(change, self.scale)
@@ -105,41 +109,46 @@ class PackedRuns:
         return total / horizon
 
 
-def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phase], out: Path) -> float:
-    """Train on `runs`, write the checkpoint `out`, and return the CPU seconds. The same call resumes."""
+def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phase], out: Path) -> None:
+    """Train on `runs`, on a GPU if there is one, and write the checkpoint `out`. The same call resumes."""
     packed = PackedRuns(network, runs)
     torch.manual_seed(0)
     stepper = _new_stepper(packed, runs[0])
-    net = accelerate(stepper.modules[0])
-    optimizer = Soap(list(net.parameters()), rotate=True)
-    restart, done, seconds = out.with_suffix(".unfinished"), 0, 0.0
+    net, on_gpu = accelerate(stepper.modules[0].module), packed.values.is_cuda
+    optimizer = Soap(list(net.parameters()), True, on_gpu, UPDATES_BETWEEN_BASES)
+    restart, done = out.with_suffix(".unfinished"), 0
     if restart.exists():
-        weights, moments, done, seconds = torch.load(restart, weights_only=True)
+        weights, moments, done = torch.load(restart, packed.values.device, weights_only=True)
         net.load_state_dict(weights)
         for key, moment in optimizer.state().items():
             moment.copy_(moments[key])
 
-    began, losses = time.process_time() - seconds, []
     schedule = [(phase, update) for phase in phases for update in range(phase.updates)]
-    forward = CompiledWhenItPays(net, calls=sum(phase.horizon for phase, _ in schedule[done:]))
+    calls = sum(phase.horizon for phase, _ in schedule)
+    forward = net if on_gpu else CompiledWhenItPays(net, calls)
+    usable = {phase.horizon: (packed.steps_left >= phase.horizon).nonzero()[:, 0] for phase in phases}
+
+    def differentiate(horizon: int, batch_size: int) -> Tensor:
+        chosen = torch.randint(len(usable[horizon]), (batch_size,), device=packed.values.device)
+        net.zero_grad(set_to_none=False)
+        loss = packed.loss(forward, usable[horizon][chosen], horizon)
+        loss.backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 1.0)
+        return loss.detach()
+
+    find_gradients, losses = Replayed(differentiate) if on_gpu else differentiate, []
     for number, (phase, update) in enumerate(schedule[done:], done + 1):
         torch.manual_seed(number)
-        usable = (packed.steps_left >= phase.horizon).nonzero()[:, 0]
-        starts = usable[torch.randint(len(usable), (phase.batch_size,))]
-        net.zero_grad()
-        loss = packed.loss(forward, starts, phase.horizon)
-        loss.backward()
-        losses.append(loss.item())
-        if math.isfinite(nn.utils.clip_grad_norm_(net.parameters(), 1.0)):
-            optimizer.step(phase.lr_at(update), number)
-        if number % UPDATES_BETWEEN_CHECKPOINTS == 0:
-            seconds = time.process_time() - began
-            log.info("Pretraining: update %d of %d, loss %.4f", number, len(schedule), np.mean(losses))
+        losses.append(find_gradients(phase.horizon, phase.batch_size))
+        optimizer.step(phase.lr_at(update), number)
+        if number % UPDATES_BETWEEN_CHECKPOINTS == 0 or number == len(schedule):
+            if not (loss := torch.stack(losses).mean()).isfinite():
+                raise ReRouteError(f"Expected a finite loss in pretraining, found {loss} by update {number}.")
+            log.info("Pretraining: update %d of %d, loss %.4f", number, len(schedule), loss)
             losses.clear()
-            _write((net.state_dict(), optimizer.state(), number, seconds), restart)
+            _write((net.state_dict(), optimizer.state(), number), restart)
     _write({"stepper": stepper.get_state()}, out)
     restart.unlink(missing_ok=True)
-    return time.process_time() - began
 
 
 def _new_stepper(packed: PackedRuns, data: xr.Dataset) -> Stepper:

@@ -121,7 +121,10 @@ def finetune(
     horizon: Horizon = 2,
     lr: Annotated[float, _option("The highest learning rate.")] = 3e-5,
     seed: int = 0,
-    jitter: Annotated[bool, _option("Keep the stratosphere from standing in for CO2.")] = False,
+    jitter: Annotated[
+        bool | None,
+        _option("Keep the air's temperature from standing in for CO2. On, if there is a pathway."),
+    ] = None,
     optimizer: Annotated[str, _option("adamw, or soap for a small network.")] = "adamw",
     zonal_weight: Annotated[float, _option("Extra weight on the error of zonal means.")] = 0.0,
     calibrate: Annotated[bool, _option("Fit the pathway's gain, where the data identify it.")] = True,

@@ -1,7 +1,6 @@
 """The climate benchmark and its demo."""
 
 import json
-import logging
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -31,6 +30,7 @@ def bench_climate(
     scenario: Annotated[
         list[str] | None, typer.Option(help="A held-out scenario to run.", show_default="all")
     ] = None,
+    workers: Annotated[int, typer.Option(help="Runs or arms at once. An arm takes 8 GB of memory.")] = 2,
     develop: Annotated[bool, typer.Option(help="Print the development scenarios' scores instead.")] = False,
     demo_files: Annotated[
         Path | None, typer.Option(help="Also write the demo's files to this folder.")
@@ -38,14 +38,13 @@ def bench_climate(
 ) -> None:
     """Score an emulator's CO2 what-ifs against a climate model's own."""
     from sci_reroute.systems.climate import demo, results
-    from sci_reroute.systems.climate.benchmark import Benchmark, log
+    from sci_reroute.systems.climate.benchmark import Benchmark
     from sci_reroute.systems.climate.protocol import SIZES
+    from sci_reroute.systems.climate.workers import report_progress
 
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    report_progress()
     names, work = results.choose_arms(arm or []), work or Path(f"runs/climate-{size}")
-    benchmark, out = Benchmark(SIZES[size], work), out or work / "climate.json"
+    benchmark, out = Benchmark(SIZES[size], work, workers), out or work / "climate.json"
     if develop:
         typer.echo(json.dumps(results.develop(benchmark, names), indent=1))
     else:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -10,7 +12,9 @@ from torch import Tensor
 
 from sci_reroute.data.windows import Batch, Windows
 from sci_reroute.engine.noise import mix
+from sci_reroute.engine.overlap import upload
 from sci_reroute.engine.stepper import Stepper
+from sci_reroute.fast.nests import map_tensors
 
 VALUES_READ_TOGETHER = 2**20
 MOST_UPDATES_READ_TOGETHER = 64
@@ -38,8 +42,17 @@ class Batches:
             MOST_UPDATES_READ_TOGETHER,
         )
         self._ahead: dict[int, list[Batch]] = {}
+        self._begun: dict[int, Iterator[Tile]] = {}
 
     def __getitem__(self, update: int) -> Iterator[Tile]:
+        return self._begun.pop(update, None) or self._tiles(update)
+
+    def begin(self, update: int) -> None:
+        """Read this update's first tile now, while a GPU is busy with the update before."""
+        tiles = self._tiles(update)
+        self._begun = {update: chain(list(islice(tiles, 1)), tiles)}
+
+    def _tiles(self, update: int) -> Iterator[Tile]:
         if self.together and self.tiles and update not in self._ahead:
             self._read_ahead(update - update % self.together)  # A resume then finds the same layout.
         for index, slots in enumerate(self.tiles):
@@ -56,4 +69,5 @@ class Batches:
     def _read(self, updates: np.ndarray, *tiles: np.ndarray) -> Batch:
         slots = np.concatenate([np.tile(each, self.members) for each in tiles])
         chosen = mix(self.seed, updates[:, None], slots).ravel() % np.uint64(len(self.windows))
-        return self.windows.batch(torch.from_numpy(chosen.astype(np.int64)), self.stepper.device)
+        batch = self.windows.batch(torch.from_numpy(chosen.astype(np.int64)))
+        return Batch(**map_tensors(partial(upload, device=self.stepper.device), vars(batch)))

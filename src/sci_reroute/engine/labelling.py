@@ -9,6 +9,7 @@ import xarray as xr
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Source
+from sci_reroute.engine.overlap import download
 from sci_reroute.engine.rollout import Chunk, Rollout
 
 FACTUAL, COUNTERFACTUAL = "factual", "counterfactual"
@@ -92,7 +93,7 @@ class Labeller:
                 arrays[variable] = np.full(shape, np.nan, self.dtype)
             for name in names:
                 values = chunk.fields[name][:, :1] if arm == FACTUAL else chunk.fields[name][:, 1:]
-                array = values.movedim(0, 3).cpu().numpy().reshape(shape[: len(shape) - len(vector_dims)])
+                array = download(values.movedim(0, 3)).numpy().reshape(shape[: len(shape) - len(vector_dims)])
                 if vector_dims:
                     labels = self.sources[name].component
                     where: Any = (..., *(self._components[dim].index(labels[dim]) for dim in vector_dims))

@@ -43,7 +43,8 @@ class RolloutLoss:
             )
             rollout.append(outputs)
         terms = []
-        for name, target in batch.targets.items():
+        for name in self.scales:
+            target = batch.targets[name]
             error = (torch.stack([outputs[name] for outputs in rollout]) - target).div_(self.scales[name])
             if name in batch.incomplete:
                 error = torch.where(target.isnan(), 0, error)

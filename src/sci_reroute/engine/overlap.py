@@ -19,6 +19,13 @@ def upload(values: Tensor, device: torch.device) -> Tensor:
     return values.contiguous().pin_memory().to(device, non_blocking=True)
 
 
+def download(values: Tensor) -> Tensor:
+    """Into pinned memory, which torch reuses. Fresh pages would take longer than the GPU's own work."""
+    if not values.is_cuda:
+        return values.cpu()
+    return torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
+
+
 def overlapped(results: Iterator[T], device: torch.device) -> Iterator[T]:
     """The same results. On a GPU, each is handed over only once the next one is queued."""
     return one_ahead(results, device) if device.type == "cuda" else results

@@ -14,6 +14,7 @@ DECAY = 0.95  # of every running mean
 ADAM: dict[str, Any] = {"beta1": DECAY, "beta2": DECAY, "eps": 1e-12}
 ADAM |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
 LONGEST_ROTATED_AXIS = 512
+FIRST_BASES = 10  # The update at which the bases first turn, however seldom they do later.
 
 
 class Soap:
@@ -24,9 +25,12 @@ class Soap:
     With `replay` the step is a CUDA graph, so each parameter's gradient must stay the same tensor.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], rotate: bool, replay: bool = False, between_bases: int = 10) -> None:
+    def __init__(
+        self, parameters: Sequence[Tensor], rotate: bool, replay: bool = False, between_bases: int = 10
+    ) -> None:
         self.parameters, self.between_bases = parameters, between_bases
-        self._replayed = Replayed(self._move) if replay else None
+        self._replay = replay
+        self._moved, self._turned = (Replayed(each) if replay else each for each in (self._move, self._turn))
         self.weights = [as_real(parameter.detach()).squeeze() for parameter in parameters]
         self.bases = [Eigenbasis(weight, rotate) for weight in self.weights]
         # Adam's two moments, in the rotated coordinates.
@@ -50,14 +54,16 @@ class Soap:
     def step(self, lr: float, count: int) -> None:
         """Take step number `count`, from 1, with the gradients that the parameters hold."""
         scalar = partial(torch.full, (), dtype=torch.float32, device=self.weights[0].device)
-        if self._replayed:
-            self._replayed(scalar(lr), scalar(count))
-        else:
-            self._move(lr, scalar(count))
-        if count % self.between_bases == 0:
-            for basis, mean, square in zip(self.bases, self.means, self.squares, strict=True):
-                if basis.vectors:
-                    basis.turn(mean, square)
+        self._moved(scalar(lr) if self._replay else lr, scalar(count))
+        if (count == FIRST_BASES or count % self.between_bases == 0) and any(
+            basis.vectors for basis in self.bases
+        ):
+            self._turned()
+
+    def _turn(self) -> None:
+        for basis, mean, square in zip(self.bases, self.means, self.squares, strict=True):
+            if basis.vectors:
+                basis.turn(mean, square)
 
     def _move(self, lr: float | Tensor, count: Tensor) -> None:
         gradients = [

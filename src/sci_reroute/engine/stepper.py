@@ -25,8 +25,10 @@ from sci_reroute.fast import (
     has_hooks,
     is_from_a_library,
     is_library_code,
+    is_narrow,
     lean_step,
     plain_step,
+    with_narrow_kernel,
 )
 
 Noise = Literal["none", "batched", "alone"]
@@ -112,8 +114,12 @@ class Stepper:
         tiles = rows if self.noise == "alone" else math.ceil(rows / self.tile)
         training = trained_horizon is not None
         job = Job(self.device, math.ceil(rows / tiles), steps * tiles, training, (trained_horizon or 1) > 1)
-        if self.work.pays_to_compile(job) if self.compile is None else self.compile:
-            self._compile(job)
+        narrow = is_narrow(self.run, self.device)
+        if self.work.pays_to_compile(job, narrow) if self.compile is None else self.compile:
+            if narrow:
+                self._first_step = self._later_step = with_narrow_kernel(self._first_step, self.device)
+            else:
+                self._compile(job)
         if self.replayable and not training:  # The trainer records whole updates.
             self._first_step, self._later_step = Replayed(self._first_step), Replayed(self._later_step)
 

@@ -137,7 +137,10 @@ class Trainer:
         gradients = [as_real(parameter.grad) for parameter in self.parameters if parameter.grad is not None]
         self.ranks.add_up([loss, *gradients])
 
-        sizes = torch.stack([loss, *torch._foreach_norm(gradients)]).tolist()
+        queued = torch.stack([loss, *torch._foreach_norm(gradients)])
+        if queued.is_cuda:
+            self._batches.begin(self.done + 1)
+        sizes = queued.tolist()
         if all(map(math.isfinite, sizes)):
             self.optimizer.step(self.recipe.lr_at(self.done), self.done + 1)
             self.recent_losses.append(sizes[0])

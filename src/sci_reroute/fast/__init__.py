@@ -6,6 +6,8 @@ from sci_reroute.fast.compiling import (
     compile_networks,
     is_from_a_library,
     is_library_code,
+    is_narrow,
+    with_narrow_kernel,
 )
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.graphs import Replayed
@@ -27,6 +29,8 @@ __all__ = [
     "has_hooks",
     "is_from_a_library",
     "is_library_code",
+    "is_narrow",
     "lean_step",
     "plain_step",
+    "with_narrow_kernel",
 ]

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.nests import kind_of, map_tensors, tensors_of
-from sci_reroute.fast.swapping import NETWORKS, is_plain, twin, with_children
+from sci_reroute.fast.products import narrow_products
+from sci_reroute.fast.swapping import NARROW, NETWORKS, is_plain, twin, with_children
 from sci_reroute.fast.weights import fixed_weights
 
 LIBRARIES = {"torch", "neuralop", "tltorch", "fme", "sci_reroute"}
@@ -41,6 +42,26 @@ def compile_networks(module: M, job: Job) -> M:
     if type(module) in NETWORKS and is_library_code(module):
         return cast(M, twin(module, type(module), forward=Compiled(module, module, job)))
     return with_children(module, lambda child: compile_networks(child, job))
+
+
+def is_narrow(module: nn.Module, device: torch.device) -> bool:
+    return device.type == "cuda" and any(type(part) in NARROW for part in module.modules())
+
+
+def with_narrow_kernel(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """`function`, with its narrow products in Triton if that works here."""
+    try:
+        from sci_reroute.fast.narrow import NarrowProduct
+
+        numbers = torch.arange(256.0, device=device).view(1, 16, 16) % 7
+        _require_close(
+            [NarrowProduct.apply(numbers, numbers, None)], [numbers @ numbers], TOLERANCE["float32"]
+        )
+    except Exception as error:  # Triton is missing, has no C compiler, or does not know this GPU.
+        log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
+        return function
+    log.info("Compiling the products of an FNO")
+    return narrow_products(NarrowProduct.apply)(function)
 
 
 class CompiledWhenItPays:
@@ -146,7 +167,9 @@ class Compiled:
             outputs = tensors_of(function(*given))
             results = [output.detach().clone() for output in outputs]
             if self.job.training:
-                sources = [each for each in (*self.module.parameters(), *tensors_of(given)) if each.requires_grad]
+                sources = [
+                    each for each in (*self.module.parameters(), *tensors_of(given)) if each.requires_grad
+                ]
                 total = torch.stack([(output * torch.randn_like(output)).sum() for output in outputs]).sum()
                 gradients = torch.autograd.grad(total, sources, materialize_grads=True)
                 # Together, since the gradient of a weight that has no effect is all rounding.

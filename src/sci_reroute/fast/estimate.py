@@ -21,9 +21,9 @@ class _Savings(NamedTuple):
     call: float
 
 
-# The CPU's are fitted to `reroute bench speed`. The GPU's are a kernel launch and a trip to memory.
-SAVINGS = {"cpu": _Savings(4e-6, 1.2e-10, 2e-4), "cuda": _Savings(8e-6, 3e-12, 2e-4)}
-WAIT_SECONDS = 15.0
+# The CPU's are fitted to `reroute bench speed`. The GPU's are a kernel in a graph and a trip to memory.
+SAVINGS = {"cpu": _Savings(4e-6, 1.2e-10, 2e-4), "cuda": _Savings(1e-6, 1.5e-12, 2e-4)}
+WAIT_SECONDS, NARROW_WAIT_SECONDS = 15.0, 8.0
 WAIT_SECONDS_PER_OPERATION = 0.03
 # The backward pass is compiled too.
 TRAINING_SAVINGS, TRAINING_WAIT = 3.0, 1.6
@@ -59,13 +59,14 @@ class Work(TorchFunctionMode):
             self.values += 0 if is_view else result.numel()
         return result
 
-    def pays_to_compile(self, job: Job) -> bool:
+    def pays_to_compile(self, job: Job, narrow: bool = False) -> bool:
+        """With `narrow`, only the kernel for narrow products would be compiled."""
         # Training a step that takes gradients needs second derivatives, which compiled code lacks.
         if (savings := SAVINGS.get(job.device.type)) is None or self.differentiates:
             return False
         values = self.values * job.rows / self.rows
         saved = job.calls * (self.operations * savings.operation + values * savings.value - savings.call)
-        wait = WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
+        wait = NARROW_WAIT_SECONDS if narrow else WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
         gain = saved / wait * (TRAINING_SAVINGS / TRAINING_WAIT if job.training else 1)
         log.debug("Compiling should save %.2g times its wait", gain, extra={"gain": gain})
         return gain > 1

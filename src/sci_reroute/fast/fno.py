@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from sci_reroute.fast.pointwise import activate, channel_map, is_float32
 from sci_reroute.fast.products import reshaped
 from sci_reroute.fast.spectral import SpectralLayer, plane, plane_operations
-from sci_reroute.fast.swapping import NETWORKS, Precision, is_plain, register, twin
+from sci_reroute.fast.swapping import NARROW, NETWORKS, Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
 
 # A matrix costs more for each mode that it keeps, and an FFT does not. Past this the FFT wins.
@@ -148,6 +148,7 @@ def _is_plain_skip(skip: Any) -> bool:
 
 
 NETWORKS.add(FNO)
+NARROW.update({FastChannelMLP, FastSpectralConv})
 register(ChannelMLP, _convert_mlp)
 register(SpectralConv, _convert_conv)
 register(FNOBlocks, _convert_blocks)

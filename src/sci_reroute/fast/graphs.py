@@ -87,7 +87,10 @@ def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
 def _recording() -> Iterator[torch.cuda.CUDAGraph]:
     graph = torch.cuda.CUDAGraph()
     # After a failure, torch would stay on its recording stream.
-    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    with (
+        torch.cuda.stream(torch.cuda.current_stream()),
+        torch.cuda.graph(graph, capture_error_mode="thread_local"),
+    ):
         yield graph
 
 

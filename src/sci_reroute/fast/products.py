@@ -1,15 +1,43 @@
 """Batched matrix products, in the form that suits the device and the compiler."""
 
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+
+Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+WIDEST_NARROW_SIDE = 64
+MOST_NARROW_VALUES = 2**31  # Within one matrix, the kernel counts in 32 bits.
+
+
+class _Choice(threading.local):
+    def __init__(self) -> None:
+        self.narrow: Product | None = None
+
+
+_choice = _Choice()
+
+
+@contextmanager
+def narrow_products(kernel: Product) -> Iterator[None]:
+    """While active, `kernel` takes a GPU's float32 products that have a short side."""
+    before, _choice.narrow = _choice.narrow, kernel
+    try:
+        yield
+    finally:
+        _choice.narrow = before
 
 
 def product(a: Tensor, b: Tensor, offset: Tensor | None = None, tf32: bool = False) -> Tensor:
     """a @ b + offset for batches of matrices. `tf32` lets a GPU round as its convolutions do."""
     if _is_emulated(a):
         return product(a.float(), b.float(), None if offset is None else offset.float()).to(a.dtype)
+    if not tf32 and (kernel := _narrow_kernel(a, b)):
+        return kernel(a, b, offset)
     if offset is not None and _accumulates(a):
         return torch.baddbmm(offset, a, b)
     y = tf32_product(a, b) if tf32 and _has_tensor_cores(a) else torch.bmm(a, b)
@@ -20,13 +48,16 @@ def matrix_product(a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
     """a @ b for two matrices. Unlike a batch's, a transposed factor's gradient comes out transposed too."""
     if _is_emulated(a):
         return (a.float() @ b.float()).to(a.dtype)
-    return tf32_product(a[None], b[None]).squeeze(0) if tf32 and _has_tensor_cores(a) else a @ b
+    own_kernel = _has_tensor_cores(a) if tf32 else _narrow_kernel(a, b)
+    return reshaped(product(a[None], b[None], tf32=tf32), (len(a), b.shape[1])) if own_kernel else a @ b
 
 
 def add_product(temporary: Tensor, a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
     """temporary + a @ b for two matrices, in the shape of `temporary`, which may be overwritten."""
     if _accumulates(a):
         return reshaped(reshaped(temporary, (a.shape[0], b.shape[1])).addmm_(a, b), temporary.shape)
+    if not tf32 and (kernel := _narrow_kernel(a, b)):
+        return reshaped(kernel(a[None], b[None], temporary.view(len(a), b.shape[1])), temporary.shape)
     return temporary + matrix_product(a, b, tf32).view(temporary.shape)
 
 
@@ -49,6 +80,16 @@ def _has_tensor_cores(a: Tensor) -> bool:
     return a.is_cuda and a.dtype == torch.float32
 
 
+def _narrow_kernel(a: Tensor, b: Tensor) -> Product | None:
+    if not _has_tensor_cores(a) or torch.compiler.is_compiling():
+        return None
+    rows, inner, columns = *a.shape[-2:], b.shape[-1]
+    shortest, middle, longest = sorted((rows, inner, columns))
+    return (
+        _choice.narrow if shortest <= WIDEST_NARROW_SIDE and middle * longest < MOST_NARROW_VALUES else None
+    )
+
+
 @torch.library.custom_op("sci_reroute::tf32_product", mutates_args=())
 def tf32_product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b on tensor cores, unless the user has forbidden them to convolutions.
@@ -66,18 +107,21 @@ def tf32_product(a: Tensor, b: Tensor) -> Tensor:
         matmul.fp32_precision = before
 
 
-def _save_factors(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+def save_factors(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor | None = None) -> None:
     a, b = inputs
     # A transform's matrix needs no gradient, so the field that it multiplied need not be kept.
     ctx.transposed = a.stride(2) != 1, b.stride(2) != 1
-    ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
+    ctx.save_for_backward(a if ctx.needs_input_grad[1] else None, b if ctx.needs_input_grad[0] else None)
 
 
-def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+def differentiate(
+    ctx: Any, gradient: Tensor, multiply: Callable[[Tensor, Tensor], Tensor] = tf32_product
+) -> tuple[Tensor | None, Tensor | None]:
+    """The gradients of a product's two factors, each in its factor's layout."""
     a, b = ctx.saved_tensors
 
     def in_layout(left: Tensor, right: Tensor, transposed: bool) -> Tensor:
-        return tf32_product(right.mT, left.mT).mT if transposed else tf32_product(left, right)
+        return multiply(right.mT, left.mT).mT if transposed else multiply(left, right)
 
     return (
         None if b is None else in_layout(gradient, b.mT, ctx.transposed[0]),
@@ -86,4 +130,4 @@ def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | 
 
 
 tf32_product.register_fake(torch.bmm)
-tf32_product.register_autograd(_differentiate, setup_context=_save_factors)
+tf32_product.register_autograd(differentiate, setup_context=save_factors)

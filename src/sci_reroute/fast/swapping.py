@@ -15,6 +15,7 @@ M = TypeVar("M", bound=nn.Module)
 
 _converters: dict[type, Converter] = {}
 NETWORKS: set[type] = set()  # Whole networks, which can be compiled inside a step that cannot.
+NARROW: set[type] = set()  # Fast layers that gain more on a GPU from a kernel for their products.
 
 
 def register(kind: type, convert: Converter) -> None:
@@ -45,11 +46,18 @@ def with_children(module: M, change: Callable[[Any], nn.Module]) -> M:
 
 def is_plain(module: nn.Module | None, *kinds: type) -> bool:
     """Whether we may use the module's weights instead of calling it: a known class, with no hooks."""
-    return module is not None and type(module) in kinds and not ("forward" in vars(module) or has_hooks(module))
+    return (
+        module is not None and type(module) in kinds and not ("forward" in vars(module) or has_hooks(module))
+    )
 
 
 def has_hooks(module: nn.Module) -> bool:
-    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    hooks = (
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        module._backward_hooks,
+        module._backward_pre_hooks,
+    )
     return any(hooks)
 
 

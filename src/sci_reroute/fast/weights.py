@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 
 class _Promise(threading.local):
-    fixed = False
+    def __init__(self) -> None:
+        self.fixed = False  # torch 2.11 would compile a default on the class into every graph.
 
 
 _promise = _Promise()

@@ -4,23 +4,28 @@ import dataclasses
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 import xarray as xr
 
 from sci_reroute import ace
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.engine.tensor_files import write_atomically
-from sci_reroute.errors import ReRouteError
+from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.systems.climate import pathways, rollouts, variables
 from sci_reroute.systems.climate.experiments import Run
 from sci_reroute.systems.climate.protocol import ARMS, Arm, Size
 from sci_reroute.systems.climate.simulation import Simulator, write_netcdf
+from sci_reroute.systems.climate.workers import pool
 
 ZONAL_MEAN_WEIGHT = 10.0
+COST = "cost.json"
 
 Scenarios = Mapping[str, Sequence[Run]]
 
@@ -28,57 +33,66 @@ log = logging.getLogger("sci_reroute")
 
 
 class Benchmark:
-    def __init__(self, size: Size, work: Path) -> None:
-        self.size, self.work = size, work
+    def __init__(self, size: Size, work: Path, workers: int = 1) -> None:
+        require_count(workers, "workers", most=256)
+        self.size, self.work, self.workers = size, work, workers
         self.experiments = size.experiments
-        self.simulator = Simulator(size.experiments, work / "gcm")
+        self.simulator = Simulator(size.experiments, work / "gcm", workers)
         self.pretrained = work / "pretrained.tar"
         self._claim()
 
     def truth(self, scenarios: Scenarios) -> dict[str, xr.Dataset]:
-        for runs in scenarios.values():
-            self.simulator.ensure(runs)
+        self.simulator.ensure(run for runs in scenarios.values() for run in runs)
         return {name: rollouts.simulated(self.simulator, runs) for name, runs in scenarios.items()}
 
-    def emulated(self, name: str, scenarios: Scenarios) -> dict[str, xr.Dataset]:
-        """One arm's answer to each scenario."""
-        paths = {scenario: self.work / "arms" / name / f"{scenario}.nc" for scenario in scenarios}
-        missing = {scenario: runs for scenario, runs in scenarios.items() if not paths[scenario].exists()}
+    def arms(self, names: Sequence[str], scenarios: Scenarios) -> dict[str, dict[str, xr.Dataset]]:
+        """Each arm's answer to each scenario."""
+        paths = {name: {each: self._answer(name, each) for each in scenarios} for name in names}
+        if unfinished := [name for name in names if not all(map(Path.exists, paths[name].values()))]:
+            asked = [run for runs in scenarios.values() for run in runs]
+            self.simulator.ensure(
+                [*(run for name in names for run in self._learned_from(ARMS[name])), *asked]
+            )
+            for name in unfinished:  # What the arms share is made once, before they run side by side.
+                self._with_pathway(ARMS[name])
+            unfinished.sort(key=lambda name: not ARMS[name].trained)
+            with pool(self.workers) as workers:
+                list(workers.map(partial(self.emulate, scenarios=scenarios), unfinished))
+        return {name: {each: xr.load_dataset(path) for each, path in paths[name].items()} for name in names}
+
+    def emulate(self, name: str, scenarios: Scenarios) -> None:
+        model = self.model(name)
+        missing = {each: runs for each, runs in scenarios.items() if not self._answer(name, each).exists()}
         for days, batch in rollouts.by_length(missing).items():
-            self.simulator.ensure(batch)
-            model = self.model(name)
             log.info("%s: %d runs of %d days", ARMS[name].label, len(batch), days)
             means = rollouts.emulate(model, self.simulator, batch)
             for scenario, runs in missing.items():
                 if runs[0].days == days:
-                    write_netcdf(means.sel(run=[run.name for run in runs]), paths[scenario])
-        return {scenario: xr.load_dataset(path) for scenario, path in paths.items()}
+                    write_netcdf(means.sel(run=[run.name for run in runs]), self._answer(name, scenario))
 
     def model(self, name: str) -> Emulator:
         arm, folder = ARMS[name], self.work / "arms" / name
         if not arm.trained:
             return self._with_pathway(arm)
-        if not (folder / "cpu-seconds").exists():
-            model = self._with_pathway(arm)
-            runs = [*self.experiments.training(), *(self.experiments.controlled() if arm.controlled else [])]
-            training, validation = self._data(runs), self._data(self.experiments.validation())
+        if not (folder / COST).exists():
+            model, held_out = self._with_pathway(arm), self.experiments.validation()
+            training = [run for run in self._learned_from(arm) if run not in held_out]
             log.info("%s: fine-tuning", arm.label)
-            began = time.process_time()
-            ace.finetune(
-                model,
-                training,
-                folder,
-                validation=validation,
-                **dataclasses.asdict(self.size.finetuning),
-                optimizer="soap",
-                zonal_weight=ZONAL_MEAN_WEIGHT,
-                jitter=arm.jitter,
-                calibrate=arm.calibrate,
-                assess=arm.calibrate,
-                workers=0,
-                progress=False,
-            )
-            _write_seconds(folder / "cpu-seconds", time.process_time() - began)
+            with _timed(folder / COST):
+                ace.finetune(
+                    model,
+                    [run.load() for run in self._data(training)],
+                    folder,
+                    validation=self._data(held_out),
+                    **dataclasses.asdict(self.size.finetuning),
+                    optimizer="soap",
+                    zonal_weight=ZONAL_MEAN_WEIGHT,
+                    jitter=arm.jitter,
+                    calibrate=arm.calibrate,
+                    assess=arm.calibrate,
+                    workers=0,
+                    progress=False,
+                )
         return ace.load(folder)
 
     def pretrain(self) -> Path:
@@ -89,12 +103,13 @@ class Benchmark:
             names = variables.STATE, variables.DIAGNOSTICS, variables.FORCINGS, variables.NEXT_STEP
             network = Network(*names, self.size.width, self.size.blocks)
             phases = [Phase(**dataclasses.asdict(phase)) for phase in self.size.pretraining]
-            seconds = pretrain(network, self._data(self.experiments.training()), phases, self.pretrained)
-            _write_seconds(self.work / "cpu-seconds", seconds)
+            runs = self._data(self.experiments.training())
+            with _timed(self.work / COST):
+                pretrain(network, runs, phases, self.pretrained)
         return self.pretrained
 
     def compute(self, names: Sequence[str]) -> dict[str, Any]:
-        """CPU seconds. A stage that was resumed may count its last part alone."""
+        """Seconds. A stage that was resumed counts its last part alone."""
 
         def of_gcm(runs: Sequence[Run]) -> int:
             return round(sum(self.simulator.summary(run).attrs["cpu_seconds"] for run in runs))
@@ -103,27 +118,36 @@ class Benchmark:
         factual = [*experiments.spin_ups(), *experiments.training(), *experiments.validation()]
         arms = {
             name: {
-                "finetuning": _read_seconds(self.work / "arms" / name / "cpu-seconds"),
-                "extra_gcm_runs": of_gcm(experiments.controlled()) if ARMS[name].controlled else 0,
+                "finetuning": _read_cost(self.work / "arms" / name / COST),
+                "extra_gcm_cpu_seconds": of_gcm(experiments.controlled()) if ARMS[name].controlled else 0,
             }
             for name in names
         }
-        pretraining = _read_seconds(self.work / "cpu-seconds")
-        return {"factual_gcm_runs": of_gcm(factual), "pretraining": pretraining, "arms": arms}
+        pretraining = _read_cost(self.work / COST)
+        return {"factual_gcm_cpu_seconds": of_gcm(factual), "pretraining": pretraining, "arms": arms}
 
     def _with_pathway(self, arm: Arm) -> Emulator:
         model = ace.load(self.pretrain())
         if arm.pathway is None:
             return model
         if arm.pathway == "rrtmg":
-            training = self._data(self.experiments.training())
-            return ace.reroute(model, ace.co2_pathway(model, training, reference=pathways.REFERENCE))
+            if not (path := self.work / "rrtmg.json").exists():
+                training = self._data(self.experiments.training())
+                ace.write_pathway(ace.co2_pathway(model, training, reference=pathways.REFERENCE), path)
+            return ace.reroute(model, path)
         response = pathways.radiative_response(self.simulator, self.work / "response.nc")
         forms: dict[str, Callable[[xr.Dataset], Any]] = {
             "table": pathways.tabulated,
             "log": pathways.logarithmic,
         }
         return ReRouted(model, {variables.CO2: pathways.REFERENCE}, forms[arm.pathway](response))
+
+    def _learned_from(self, arm: Arm) -> list[Run]:
+        controlled = self.experiments.controlled()
+        return [run for run in self.experiments.learned_from() if arm.controlled or run not in controlled]
+
+    def _answer(self, name: str, scenario: str) -> Path:
+        return self.work / "arms" / name / f"{scenario}.nc"
 
     def _data(self, runs: Sequence[Run]) -> list[xr.Dataset]:
         self.simulator.ensure(runs)
@@ -140,9 +164,19 @@ class Benchmark:
         write_atomically(path, size.encode())
 
 
-def _write_seconds(path: Path, seconds: float) -> None:
-    write_atomically(path, str(round(seconds)).encode())
+@contextmanager
+def _timed(path: Path) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    machine = (
+        torch.cuda.get_device_name()
+        if torch.cuda.is_available()
+        else f"{torch.get_num_threads()} CPU threads"
+    )
+    write_atomically(
+        path, json.dumps({"seconds": round(time.perf_counter() - began), "on": machine}).encode()
+    )
 
 
-def _read_seconds(path: Path) -> int:
-    return int(path.read_text()) if path.exists() else 0
+def _read_cost(path: Path) -> Any:
+    return json.loads(path.read_text()) if path.exists() else None

@@ -62,11 +62,14 @@ class Run:
 
 @dataclass(frozen=True)
 class Experiments:
-    """The runs at one size. A year is four seasons, and an abrupt member lasts one."""
+    """The runs at one size. A year is four seasons, and an abrupt member lasts one.
+
+    `members` counts the training years in each climate.
+    """
 
     season_days: int
     abrupt_members: int
-    equilibrium_members: int
+    members: int
 
     @property
     def year_days(self) -> int:
@@ -81,14 +84,19 @@ class Experiments:
         """A year at each CO2. The members have the sea-temperature anomalies of different years."""
         suffix, later = (f"-member-{member}" if member else ""), 3 * member
         return [
-            _steady(f"{times}x{suffix}", spin_up.end, self.year_days, spin_up.ppm[0], 1984 + 2 * times + later)
+            _steady(
+                f"{times}x{suffix}", spin_up.end, self.year_days, spin_up.ppm[0], 1984 + 2 * times + later
+            )
             for times, spin_up in zip(EQUILIBRIA, self.spin_ups()[1:], strict=True)
         ]
 
     def training(self) -> list[Run]:
-        """An AMIP-like ramp, and the equilibria."""
-        members = [run for member in range(self.equilibrium_members) for run in self.equilibria(member)]
-        return [self._historical("ramp", 1982), *members]
+        """For each member, a year's AMIP-like ramp and the equilibria."""
+        return [
+            run
+            for member in range(self.members)
+            for run in (self._historical(f"ramp-{member}", 1981 + member, years=1), *self.equilibria(member))
+        ]
 
     def validation(self) -> list[Run]:
         """Each equilibrium goes on: for a year at 1x, where the development scenarios branch off."""
@@ -120,7 +128,7 @@ class Experiments:
 
     def held_out(self) -> dict[str, list[Run]]:
         """The published scenarios."""
-        amip, control, days = self._historical("amip", 2005), self.control(), 2 * self.year_days
+        amip, control, days = self._historical("amip", 2005, years=2), self.control(), 2 * self.year_days
         return {
             "amip": [amip],
             "fixed_co2": [replace(amip, name="fixed-co2", ppm=(EARLY_PPM, EARLY_PPM))],
@@ -151,9 +159,9 @@ class Experiments:
         members = [run for scenarios in scored for runs in scenarios.values() for run in runs]
         return list(dict.fromkeys([*self.spin_ups(), *self.learned_from(), self.control(), *members]))
 
-    def _historical(self, name: str, year: int) -> Run:
+    def _historical(self, name: str, year: int, years: int) -> Run:
         start, warming = self.spin_ups()[0].end, (warming_at(EARLY_PPM), 0.0)
-        return Run(name, start, 2 * self.year_days, (EARLY_PPM, REFERENCE_PPM), warming, year)
+        return Run(name, start, years * self.year_days, (EARLY_PPM, REFERENCE_PPM), warming, year)
 
     def _abrupt(self, parent: Run, times: int, members: int) -> list[Run]:
         ppm = times * REFERENCE_PPM

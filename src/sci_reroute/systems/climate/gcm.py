@@ -1,5 +1,6 @@
 """The `jcm` GCM (SPEEDY physics at T21), untouched, stepped six hours at a time under ACE's variable names."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from importlib import resources
@@ -9,6 +10,8 @@ import numpy as np
 import xarray as xr
 
 from sci_reroute.errors import ReRouteError
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Each worker would claim most of a GPU.
 
 try:
     import jax

@@ -8,7 +8,7 @@ import xarray as xr
 
 from sci_reroute.core.pathways import LogRatio, Table
 from sci_reroute.systems.climate.experiments import REFERENCE_PPM
-from sci_reroute.systems.climate.simulation import Simulator, write_netcdf
+from sci_reroute.systems.climate.simulation import Simulator, load_gcm, write_netcdf
 from sci_reroute.systems.climate.variables import CO2, SPACE, global_mean
 
 REFERENCE = REFERENCE_PPM * 1e-6
@@ -21,8 +21,8 @@ def radiative_response(simulator: Simulator, path: Path) -> xr.Dataset:
         summaries = [simulator.summary(run)["seasons"] for run in simulator.experiments.training()]
         mean = xr.concat(summaries, "season").mean("season")
         state = dict(zip(mean["variable"].values, mean.values, strict=True))
-        at_reference = simulator.gcm.radiation(state, REFERENCE_PPM)
-        responses = [simulator.gcm.radiation(state, ratio * REFERENCE_PPM) for ratio in RATIOS]
+        at_reference = load_gcm().radiation(state, REFERENCE_PPM)
+        responses = [load_gcm().radiation(state, ratio * REFERENCE_PPM) for ratio in RATIOS]
         changes = {
             name: (("ratio", *SPACE), np.stack([response[name] - before for response in responses]))
             for name, before in at_reference.items()

@@ -25,15 +25,15 @@ class Size:
 
 SIZES = {
     "standard": Size(
-        Experiments(season_days=90, abrupt_members=36, equilibrium_members=3),
-        width=64,
+        Experiments(season_days=90, abrupt_members=36, members=3),
+        width=128,
         blocks=2,
-        pretraining=(Training(3600, 1, 6, 4e-3), Training(700, 4, 6, 1e-3)),
-        finetuning=Training(300, 4, 4, 3e-4),
+        pretraining=(Training(8000, 1, 8, 2.5e-3), Training(1400, 4, 4, 8e-4), Training(600, 12, 4, 4e-4)),
+        finetuning=Training(500, 8, 3, 3e-4),
     ),
     # Every stage, in minutes. Its figures mean nothing.
     "tiny": Size(
-        Experiments(season_days=3, abrupt_members=3, equilibrium_members=1),
+        Experiments(season_days=3, abrupt_members=3, members=1),
         width=16,
         blocks=1,
         pretraining=(Training(60, 1, 4, 4e-3), Training(10, 2, 4, 1e-3)),
@@ -60,8 +60,8 @@ ARMS = {
     BASELINE: Arm("Baseline"),
     "baseline-jitter": Arm("Baseline with jitter", jitter=True),
     "untuned": Arm("Pathway, no fine-tuning", "table", trained=False),
-    "paper": Arm("ReRoute as in the paper", "log"),
-    OURS: Arm("ReRoute with jitter", "table", jitter=True, calibrate=True),
+    "paper": Arm("The paper's ReRoute", "log"),
+    OURS: Arm("ReRoute", "table", jitter=True, calibrate=True),
     "rrtmg": Arm("RRTMG's pathway", "rrtmg", jitter=True),
     "rrtmg-calibrated": Arm("RRTMG's pathway, calibrated", "rrtmg", jitter=True, calibrate=True),
     "controlled": Arm("With random-CO2 runs", controlled=True),

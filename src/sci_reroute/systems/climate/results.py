@@ -29,8 +29,8 @@ def choose_arms(names: Sequence[str]) -> list[str]:
 
 def develop(benchmark: Benchmark, names: Sequence[str]) -> dict[str, Any]:
     """The scores on the development scenarios, which are the only ones to choose settings by."""
-    scenarios, stds = benchmark.experiments.development(), _stds(benchmark)
-    arms = {name: benchmark.emulated(name, scenarios) for name in names}
+    scenarios = benchmark.experiments.development()
+    arms, stds = benchmark.arms(names, scenarios), _stds(benchmark)
     return {
         scenario: scoring.score({name: arms[name][scenario] for name in names}, truth, stds, BASELINE)
         for scenario, truth in benchmark.truth(scenarios).items()
@@ -45,11 +45,10 @@ def publish(
     if unknown := [name for name in chosen if name not in held_out]:
         raise ReRouteError(f"Expected each scenario to be one of {list(held_out)}, found {unknown[0]!r}.")
     held_out = {name: runs for name, runs in held_out.items() if not chosen or name in chosen}
-    stds, truth = _stds(benchmark), benchmark.truth(held_out)
+    arms, stds, truth = benchmark.arms(names, held_out), _stds(benchmark), benchmark.truth(held_out)
     twins = benchmark.truth(
         {name: runs for name, runs in benchmark.experiments.twins().items() if name in held_out}
     )
-    arms = {name: benchmark.emulated(name, held_out) for name in names}
     scenarios = {
         scenario: scoring.score(
             {name: arms[name][scenario] for name in names}, truth[scenario], stds, BASELINE
@@ -57,9 +56,7 @@ def publish(
         for scenario in held_out
     }
     for scenario, twin in twins.items():
-        first = truth[scenario].sel(run=[name.removesuffix("-twin") for name in twin["run"].values])
-        floor = scoring.score({FLOOR: twin}, first, stds, BASELINE)[FLOOR]
-        scenarios[scenario][FLOOR] = floor | {"members": twin.sizes["run"]}
+        scenarios[scenario] |= scoring.score({FLOOR: twin}, truth[scenario], stds, BASELINE)
     results = {
         "version": VERSION,
         "headline": {scenario: _reduction(scenarios.get(scenario, {}).get(OURS)) for scenario in HEADLINE},
@@ -74,7 +71,7 @@ def publish(
         },
         "gains": {name: benchmark.model(name).gains for name in names if ARMS[name].calibrate},
         "scenarios": scenarios,
-        "cpu_seconds": benchmark.compute(names),
+        "compute": benchmark.compute(names),
         "size": dataclasses.asdict(benchmark.size),
     }
     out.parent.mkdir(parents=True, exist_ok=True)

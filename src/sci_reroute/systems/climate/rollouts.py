@@ -46,7 +46,7 @@ def simulated(simulator: Simulator, runs: Sequence[Run]) -> xr.Dataset:
 
 def starting_data(simulator: Simulator, run: Run) -> xr.Dataset:
     """All that an emulator is told of a run: its first state and its forcings, by time since the start."""
-    with xr.open_dataset(simulator.data_folder(run) / "data.nc") as data:
+    with simulator.data(run) as data:
         forcings = data[list(FORCINGS)].assign_coords(time=(data["time"] - data["time"][0]).values).load()
     return forcings.assign(simulator.summary(run)["first"].sel(variable=list(STATE)).to_dataset("variable"))
 

@@ -8,7 +8,8 @@ FOLDER/NAME.DAY.npz       the GCM's own state, where another run branches off
 import logging
 import time
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ import xarray as xr
 from sci_reroute.errors import ReRouteError
 from sci_reroute.systems.climate.experiments import STEPS_PER_DAY, Experiments, Run
 from sci_reroute.systems.climate.variables import BOUNDARY, CO2, SPACE, global_mean, units_of
+from sci_reroute.systems.climate.workers import pool
 
 if TYPE_CHECKING:
     from sci_reroute.systems.climate.gcm import Gcm, Maps, State
@@ -27,21 +29,23 @@ STEP = np.timedelta64(24 // STEPS_PER_DAY, "h")
 log = logging.getLogger("sci_reroute")
 
 
+@cache
+def load_gcm() -> "Gcm":
+    from sci_reroute.systems.climate.gcm import Gcm  # Only a run that is still to do needs jcm.
+
+    return Gcm()
+
+
 class Simulator:
-    def __init__(self, experiments: Experiments, folder: Path) -> None:
-        self.experiments, self.folder = experiments, folder
-
-    @cached_property
-    def gcm(self) -> "Gcm":
-        from sci_reroute.systems.climate.gcm import Gcm  # Only a run that is still to do needs jcm.
-
-        return Gcm()
+    def __init__(self, experiments: Experiments, folder: Path, workers: int = 1) -> None:
+        self.experiments, self.folder, self.workers = experiments, folder, workers
 
     def data_folder(self, run: Run) -> Path:
         return self.folder / run.name
 
     def data(self, run: Run) -> xr.Dataset:
-        return xr.load_dataset(self.data_folder(run) / "data.nc")
+        """Read only as it is used."""
+        return xr.open_dataset(self.data_folder(run) / "data.nc", cache=False)
 
     def summary(self, run: Run) -> xr.Dataset:
         return xr.load_dataset(self._summary_path(run))
@@ -49,14 +53,31 @@ class Simulator:
     def ensure(self, runs: Iterable[Run]) -> None:
         """Integrate each of these runs that is not finished, after the run that it branches from."""
         known = {run.name: run for run in self.experiments.everything()}
-        for run in runs:
-            if not self._summary_path(run).exists():
-                self.ensure([known[run.parent[0]]] if run.parent else [])
-                branches = {other.parent for other in known.values()}
-                self._integrate(run, [day for day in range(run.days + 1) if (run.name, day) in branches])
+        waiting: dict[Run, Run | None] = {}  # Each with its parent.
+        for wanted in runs:
+            run: Run | None = wanted
+            while run and not self._is_finished(run):
+                waiting[run] = parent = known[run.parent[0]] if run.parent else None
+                run = parent
+        if not waiting:
+            return
+        with pool(self.workers) as workers:
+            running: set[Future[None]] = set()
+            while waiting or running:
+                ready = [run for run, parent in waiting.items() if not parent or self._is_finished(parent)]
+                # Parents and long runs go first, so that no worker is left alone with one at the end.
+                ready.sort(key=lambda run: (run not in waiting.values(), -run.days))
+                for run in ready[: self.workers - len(running)]:
+                    running.add(workers.submit(self.integrate, run))
+                    del waiting[run]
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                for future in done:
+                    future.result()
 
-    def _integrate(self, run: Run, restart_days: Sequence[int]) -> None:
-        gcm = self.gcm
+    def integrate(self, run: Run) -> None:
+        branches = {other.parent for other in self.experiments.everything()}
+        restart_days = [day for day in range(run.days + 1) if (run.name, day) in branches]
+        gcm = load_gcm()
         log.info("GCM: %s, %d days", run.name, run.days)
         began = time.process_time()
         self.data_folder(run).mkdir(parents=True, exist_ok=True)
@@ -88,17 +109,17 @@ class Simulator:
 
     def _start(self, run: Run) -> tuple["State", np.datetime64, "Maps"]:
         if run.parent is None:
-            return self.gcm.at_rest(), np.datetime64(f"{run.year}-09-01T00", "h"), {}
+            return load_gcm().at_rest(), np.datetime64(f"{run.year}-09-01T00", "h"), {}
         with np.load(self._restart_path(*run.parent)) as stored:
             maps = dict(stored)
         start = maps.pop("time")[()]
-        state = self.gcm.from_arrays([maps.pop(name) for name in list(maps) if name.startswith("arr_")])
+        state = load_gcm().from_arrays([maps.pop(name) for name in list(maps) if name.startswith("arr_")])
         if run.year is not None:
             start = np.datetime64(str(run.year)) + (start - start.astype("datetime64[Y]"))
-        return self.gcm.perturbed(state) if run.twin else state, start, maps
+        return load_gcm().perturbed(state) if run.twin else state, start, maps
 
     def _dataset(self, records: Sequence["Maps"], times: np.ndarray, ppm: np.ndarray) -> xr.Dataset:
-        gcm = self.gcm
+        gcm = load_gcm()
         data = xr.Dataset(
             {name: (("time", *SPACE), np.stack([maps[name] for maps in records])) for name in records[0]},
             {"time": times.astype("datetime64[ns]"), "latitude": gcm.latitude, "longitude": gcm.longitude},
@@ -112,6 +133,9 @@ class Simulator:
             if name != "time":
                 variable.attrs["units"] = units_of(str(name))
         return data
+
+    def _is_finished(self, run: Run) -> bool:
+        return self._summary_path(run).exists()
 
     def _summary_path(self, run: Run) -> Path:
         return self.folder / f"{run.name}.summary.nc"

@@ -92,8 +92,9 @@ def compare(row: Row, sides: dict[str, Timing], strict: Timing) -> dict[str, Any
         name: {what: distance(side.evidence[what], values) for what, values in strict.evidence.items()}
         for name, side in sides.items()
     }
+    allowance = GPU_ALLOWANCE if row.half_target else 0  # Only an SFNO rounds to TF32.
     agrees = all(
-        found <= max(TOLERANCE, GPU_ALLOWANCE * distances["peer"][what])
+        found <= max(TOLERANCE, allowance * distances["peer"][what])
         for name in sides.keys() - {"half"}
         for what, found in distances[name].items()
     )
@@ -112,7 +113,7 @@ def compare(row: Row, sides: dict[str, Timing], strict: Timing) -> dict[str, Any
         result[name] = {
             "ms_each": 1000 * side.each,
             "call_seconds": side.whole_call,
-            "startup_seconds": side.first_call,
+            "startup_seconds": side.startup,
             "compile_seconds": side.compiling,
             "peak_mib": side.peak_mib,
             "distance": distances[name],

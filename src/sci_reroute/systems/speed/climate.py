@@ -1,17 +1,20 @@
 """A rollout and a fine-tune of an emulator with ACE2's variables, correctors and ocean, on random weights."""
 
 import shutil
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 import xarray as xr
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from sci_reroute import ace
 from sci_reroute.ace import peer
 from sci_reroute.api.what_if import what_if
+from sci_reroute.engine.stepper import Stepper
 from sci_reroute.systems.speed.workload import Evidence, Workload
 
 LAYERS = 8
@@ -79,6 +82,8 @@ def random_run(grid: tuple[int, int], times: int, names: Any) -> xr.Dataset:
 class _Climate(Workload):
     """The timed calls start from the checkpoint on disk, and end with their results there."""
 
+    paced = True
+
     def __init__(self, folder: Path, device: str, grid: tuple[int, int], width: int, blocks: int) -> None:
         super().__init__(folder, device)
         self.grid, self.settings = grid, step_settings(width, blocks)
@@ -94,7 +99,7 @@ class _Climate(Workload):
 class Rollout(_Climate):
     """One trajectory, with its forcing read from netCDF and the time mean of every output written."""
 
-    search_share = 4
+    search_share = 2
     peer_batches = (10, 40)  # Steps in memory.
 
     def write_inputs(self, count: int) -> None:
@@ -105,14 +110,24 @@ class Rollout(_Climate):
 
     def peer(self, count: int, batch: int | None = None) -> None:
         files = self.checkpoint, self.folder / "initial.nc", self.folder / "forcing"
-        self.means = peer.infer(*files, count, batch or count, self.out)
+        with self._ticking(peer.Stepper, "step"):
+            self.means = peer.infer(*files, count, batch or count, self.out)
 
     def ours(self, count: int, **options: Any) -> None:
         model = ace.load(self.checkpoint)
         data = ace.rollout_data(model, self.folder / "forcing", self.folder / "initial.nc", steps=count)
-        self.means = what_if(
-            model, data, mean="all", out=self.out / "means.nc", progress=False, **options
-        ).factual
+        with self._ticking(Stepper, "__call__"):
+            answer = what_if(model, data, mean="all", out=self.out / "means.nc", progress=False, **options)
+        self.means = answer.factual
+
+    def _ticking(self, owner: type, method: str) -> AbstractContextManager[Any]:
+        step = getattr(owner, method)
+
+        def counted(*arguments: Any, **keywords: Any) -> Any:
+            self.tick()
+            return step(*arguments, **keywords)
+
+        return mock.patch.object(owner, method, counted)
 
     def collect(self) -> Evidence:
         sizes = {name: abs(mean) + spread for name, (mean, spread) in (STATE | DIAGNOSTICS).items()}
@@ -139,7 +154,7 @@ class Finetune(_Climate):
                 )
                 self.evidence["gradients"] = gradients[:: 1 + len(gradients) // 10**7].cpu().numpy()
 
-        with register_optimizer_step_pre_hook(keep_gradients):
+        with register_optimizer_step_pre_hook(keep_gradients), register_optimizer_step_post_hook(self.tick):
             options |= {"updates": count, "batch_size": 2, "horizon": 2, "assess": False, "progress": False}
             self.history = ace.finetune(ace.load(self.checkpoint), self.data, self.out, **options)
 

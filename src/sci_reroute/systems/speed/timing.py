@@ -5,13 +5,14 @@ import os
 import resource
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import torch
 
 from sci_reroute.systems.speed.rows import Row
@@ -24,23 +25,18 @@ CPU_THREADS = 2
 class Timing:
     """Wall-clock seconds of whole calls, without the imports."""
 
-    first_call: float  # Of one step, in a new process.
-    one_step_call: float  # The same again, which is nearly all set-up.
+    startup: float  # What a call in a new process takes beside its steps and the compiler.
+    each: float
     whole_call: float  # Of `count` steps, with any wait for the compiler.
     compiling: float
-    count: int
     peak_mib: float
     compiles_from: float | None  # How many steps a job needs to be compiled by default.
     loss: float | None
     evidence: Evidence
 
-    @property
-    def each(self) -> float:
-        return (self.whole_call - self.compiling - self.one_step_call) / (self.count - 1)
-
     def job(self, count: int) -> float:
         """The seconds that a job of another length would take, from a cold start."""
-        return self.first_call + self.compiling + (count - 1) * self.each
+        return self.startup + self.compiling + count * self.each
 
 
 class _Listener(logging.Handler):
@@ -60,26 +56,32 @@ def prepare(row: Row, folder: Path) -> int | None:
     workload.write_inputs(row.count)
     if len(workload.peer_batches) == 1:
         return workload.peer_batches[0]
-    count = max(2, min(row.count // workload.search_share, 100))
-    _time(workload, workload.peer, 1)
-    return min(
-        workload.peer_batches, key=lambda size: _time(workload, partial(workload.peer, batch=size), count)
-    )
+    count = max(2, min(row.count // workload.search_share, 120))
+
+    def cost(batch: int | None) -> float:
+        call = partial(workload.peer, batch=batch)
+        if workload.paced:
+            _time(workload, call, count)
+            return _pace(workload)
+        _time(workload, call, 1)
+        return _time(workload, call, count)
+
+    return min(workload.peer_batches, key=cost)
 
 
 def time_peer(row: Row, folder: Path, batch: int | None, strict: bool = False) -> Timing:
-    """`strict` forbids a GPU its TF32 products."""
+    """`strict` forbids a GPU its TF32 products, and gives its inverse FFT the meaning that a CPU's has."""
     workload = _start(row, folder)
     torch.backends.cudnn.allow_tf32 = not strict
     call = partial(workload.peer, batch=batch)
-    return _measure(row, workload, call, call)
+    with mock.patch.object(torch.fft, "irfftn", _irfftn if strict else torch.fft.irfftn):
+        return _measure(row, workload, call, call)
 
 
 def time_ours(row: Row, folder: Path, precision: str = "default", compiled: bool = False) -> Timing:
     workload = _start(row, folder)
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(
-        folder / f"compiler-{precision}"
-    )  # Nothing from earlier jobs.
+    for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):  # Nothing from earlier jobs.
+        os.environ[cache] = str(folder / f"compiler-{precision}-{compiled}")
     call = partial(workload.ours, precision=precision)
     return _measure(row, workload, call, partial(call, compile=True) if compiled else call, compiled)
 
@@ -121,27 +123,41 @@ def _measure(
     log.addHandler(listener)
     log.setLevel(logging.DEBUG)
     before = _peak_mib(row.device)
-    first_call, one_step_call = _time(workload, short, 1), _time(workload, short, 1)
-    whole_call = statistics.median(
-        _time(workload, full, row.count) for _ in range(1 if compiled else row.repeats)
-    )
+    if workload.paced:
+        whole_call, each = _time(workload, full, row.count), _pace(workload)
+        startup = whole_call - listener.waited - row.count * each
+    else:
+        first_call, one_step_call = _time(workload, short, 1), _time(workload, short, 1)
+        calls = [_time(workload, full, row.count) for _ in range(1 if compiled else row.repeats)]
+        whole_call = statistics.median(calls)
+        each = (whole_call - listener.waited - one_step_call) / (row.count - 1)
+        startup = max(0, first_call - each)
     if compiled and (listener.failed or not listener.waited):
         raise ChildProcessError("Compiling failed. It needs a C++ compiler, and on a GPU also Triton.")
     peak, threshold = _peak_mib(row.device) - before, row.count / listener.gain if listener.gain > 0 else None
-    measured = first_call, one_step_call, whole_call, listener.waited, row.count, peak, threshold
+    measured = startup, each, whole_call, listener.waited, peak, threshold
     return Timing(*measured, workload.loss(), workload.collect())
 
 
 def _time(workload: Workload, call: Callable[[int], None], count: int) -> float:
     workload.reset()
-    began = time.perf_counter()
+    workload.expect(count)
+    began = workload.clock()
     call(count)
-    if workload.device == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - began
+    return workload.clock() - began
+
+
+def _pace(workload: Workload) -> float:
+    return float(np.ptp(workload.marks) / np.ptp(workload.marked))
+
+
+def _irfftn(waves: torch.Tensor, s: list[int], dim: list[int], norm: str) -> torch.Tensor:
+    """At some sizes cuFFT lets the imaginary part of wavenumber 0 through, as stripes."""
+    waves = torch.fft.ifftn(waves, s[:-1], dim[:-1], norm)
+    return torch.fft.irfft(torch.cat([waves[..., :1].real + 0j, waves[..., 1:]], -1), s[-1], norm=norm)
 
 
 def _peak_mib(device: str) -> float:
     if device == "cuda":
-        return torch.cuda.max_memory_reserved() / 2**20
+        return torch.cuda.max_memory_allocated() / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -1,5 +1,6 @@
 """What the benchmark needs from a piece of work, and what it compares between the two sides."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,26 @@ class Workload:
 
     peer_batches: tuple[int | None, ...] = (None,)  # The peer gets the best of these.
     search_share = 12  # Each is tried on this many times fewer steps.
+    paced = False  # Whether it calls `tick`. Then one call is enough, however long its set-up takes.
 
     def __init__(self, folder: Path, device: str) -> None:
         self.folder, self.device = folder, device
         self.evidence: Evidence = {}
+        self.expect(0)
+
+    def expect(self, count: int) -> None:
+        self.ticks, self.marked, self.marks = 0, (count // 3, count), list[float]()
+
+    def tick(self, *_: Any) -> None:
+        """Count a step, and read the clock a third of the way through the call and at its end."""
+        self.ticks += 1
+        if self.ticks in self.marked:
+            self.marks.append(self.clock())
+
+    def clock(self) -> float:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
 
     def write_inputs(self, count: int) -> None:
         """Files that both sides read. This runs once, in a process of its own."""

@@ -1,0 +1,27 @@
+"""Processes that share the cores. Neither the GCM nor a small network gains much from a second thread."""
+
+import logging
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+log = logging.getLogger("sci_reroute")
+
+
+def pool(workers: int) -> ProcessPoolExecutor:
+    """Spawned, since neither JAX nor CUDA survives a fork."""
+    threads = max(1, (os.cpu_count() or 1) // workers)
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start, (threads, log.level))
+
+
+def report_progress(level: int = logging.INFO) -> None:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(level)
+    log.propagate = False
+
+
+def _start(threads: int, level: int) -> None:
+    import torch
+
+    torch.set_num_threads(threads)
+    report_progress(level)
