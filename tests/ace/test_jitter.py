@@ -9,7 +9,7 @@ from ace.families import CO2
 from fme.core.normalizer import StandardNormalizer
 
 import sci_reroute as rr
-from sci_reroute.ace.jitter import Jitter, Shift
+from sci_reroute.ace.disturbances import Jitter, Shift
 from sci_reroute.ace.optimizing import TorchSoap, ZonalLossConfig
 
 TOP, SECOND, THIRD = (f"air_temperature_{layer}" for layer in range(3))

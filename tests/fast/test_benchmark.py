@@ -40,7 +40,9 @@ def test_a_long_job_pays_for_its_compiler_and_a_wrong_answer_meets_no_target():
     compiled = replace(ours, each=1, compiling=60)
 
     def judge(**changed):
-        return benchmark.compare(row, {"peer": peer, "ours": ours, "compiled": compiled} | changed, peer)
+        return benchmark.compare(
+            row, {"peer": peer, "ours": ours, "compiled": compiled} | changed, peer.evidence
+        )
 
     assert (judge()["ratio"], judge()["met"]) == (404 / (60 + 101), True)
     uncompiled = judge(ours=replace(ours, compiles_from=200))

@@ -29,11 +29,6 @@ from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import CompiledWhenItPays, Replayed, accelerate
 
 UPDATES_BETWEEN_CHECKPOINTS = 500
-# Weather dominates the error at a point, but the climate depends on the small error in the zonal mean.
-ZONAL_MEAN_WEIGHT = 10.0
-# Uniform noise on the first state, in one-step changes. It teaches the network to damp waves shorter than any
-# in the data, which would otherwise pile up over years.
-NOISE_WIDTH = 1.0
 
 log = logging.getLogger("sci_reroute")
 
@@ -52,10 +47,14 @@ class Network:
 
 @dataclass(frozen=True)
 class Phase:
+    """Each setting means what it does in `finetune`."""
+
     updates: int
     horizon: int
     batch_size: int
     lr: float
+    zonal_weight: float = 0.0
+    noise: float = 0.0
 
     def lr_at(self, update: int) -> float:
         return self.lr * min(1, (update + 1) / (0.03 * self.updates), 1.5 * (1 - update / self.updates))
@@ -91,22 +90,22 @@ class PackedRuns:
             [self.change[name] / self.std[name] for name in network.state]
         ).view(-1, 1, 1)
 
-    def loss(self, net: Callable[[Tensor], Tensor], starts: Tensor, horizon: int) -> Tensor:
+    def loss(self, net: Callable[[Tensor], Tensor], starts: Tensor, phase: Phase) -> Tensor:
         """The mean squared error of a rollout. A state's is in units of its typical one-step change."""
         diagnostics, states = len(self.network.diagnostics), len(self.network.state)
         sizes = [diagnostics, states, len(self.network.forcings)]
         _, state, forcings = self.values[starts].split(sizes, 1)
         # With gradients from the first step on, one compiled graph serves every step.
-        state = state.addcmul(torch.rand_like(state) - 0.5, self.scale, value=NOISE_WIDTH).requires_grad_()
+        state = state.addcmul(torch.rand_like(state) - 0.5, self.scale, value=phase.noise).requires_grad_()
         total = state.new_zeros(())
-        for step in range(1, horizon + 1):
+        for step in range(1, phase.horizon + 1):
             change, diagnosed = net(torch.cat([state, forcings], 1)).split([states, diagnostics], 1)
             state = state.addcmul(change, self.scale)
             true_diagnosed, true_state, forcings = self.values[starts + step].split(sizes, 1)
             error = torch.cat([(state - true_state) / self.scale, diagnosed - true_diagnosed], 1)
-            squares = error.square().mean(-1, True) + ZONAL_MEAN_WEIGHT * error.mean(-1, True).square()
+            squares = error.square().mean(-1, True) + phase.zonal_weight * error.mean(-1, True).square()
             total = total + (squares * self.area).mean()
-        return total / horizon
+        return total / phase.horizon
 
 
 def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phase], out: Path) -> None:
@@ -128,10 +127,10 @@ def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phas
     forward = net if on_gpu else CompiledWhenItPays(net, calls)
     usable = {phase.horizon: (packed.steps_left >= phase.horizon).nonzero()[:, 0] for phase in phases}
 
-    def differentiate(horizon: int, batch_size: int) -> Tensor:
-        chosen = torch.randint(len(usable[horizon]), (batch_size,), device=packed.values.device)
+    def differentiate(phase: Phase) -> Tensor:
+        chosen = torch.randint(len(usable[phase.horizon]), (phase.batch_size,), device=packed.values.device)
         net.zero_grad(set_to_none=False)
-        loss = packed.loss(forward, usable[horizon][chosen], horizon)
+        loss = packed.loss(forward, usable[phase.horizon][chosen], phase)
         loss.backward()
         nn.utils.clip_grad_norm_(net.parameters(), 1.0)
         return loss.detach()
@@ -139,7 +138,7 @@ def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phas
     find_gradients, losses = Replayed(differentiate) if on_gpu else differentiate, []
     for number, (phase, update) in enumerate(schedule[done:], done + 1):
         torch.manual_seed(number)
-        losses.append(find_gradients(phase.horizon, phase.batch_size))
+        losses.append(find_gradients(phase))
         optimizer.step(phase.lr_at(update), number)
         if number % UPDATES_BETWEEN_CHECKPOINTS == 0 or number == len(schedule):
             if not (loss := torch.stack(losses).mean()).isfinite():

@@ -15,8 +15,8 @@ from fme.core.config import update_dict_with_dotlist
 from fme.core.training_history import TrainingHistory
 
 from sci_reroute.ace.checkpoints import weights_for_fme
+from sci_reroute.ace.disturbances import Jitter, Noise
 from sci_reroute.ace.emulator import AceEmulator, ace_of
-from sci_reroute.ace.jitter import Jitter
 from sci_reroute.ace.optimizing import SoapConfig, ZonalLossConfig, recast
 from sci_reroute.ace.plugin import step_of
 from sci_reroute.ace.samples import Samples, SamplesConfig
@@ -43,6 +43,7 @@ class Recipe:
     lr: float
     optimizer: str
     zonal_weight: float
+    noise: float
     jitter: bool
     seed: int
     precision: Precision | None
@@ -55,8 +56,9 @@ class Recipe:
             raise ReRouteError(f"Expected lr to be a number above zero, found {self.lr!r}.")
         if self.optimizer not in OPTIMIZERS:
             raise ReRouteError(f"Expected optimizer to be one of {OPTIMIZERS}, found {self.optimizer!r}.")
-        if not isinstance(self.zonal_weight, Real) or not 0 <= self.zonal_weight < math.inf:
-            raise ReRouteError(f"Expected zonal_weight to be zero or more, found {self.zonal_weight!r}.")
+        for name in ("zonal_weight", "noise"):
+            if not isinstance(value := getattr(self, name), Real) or not 0 <= float(value) < math.inf:
+                raise ReRouteError(f"Expected {name} to be zero or more, found {value!r}.")
 
     @property
     def rounds(self) -> int:
@@ -109,13 +111,13 @@ def train_config(
     # Validation never takes more than a tenth of the windows that training does.
     per_round = recipe.updates // recipe.rounds
     batches = max(1, min(min(windows, VALIDATION_WINDOWS) // recipe.batch_size, per_round // 10))
-    surveyed = Samples(training, 1, WINDOWS_FOR_JITTER)
-    jitter = (
-        Jitter.of(model, (surveyed[index][0] for index in range(len(surveyed)))) if recipe.jitter else None
-    )
+    disturbances: list[Jitter | Noise] = [Noise.of(model, recipe.noise)] if recipe.noise else []
+    if recipe.jitter:
+        surveyed = Samples(training, 1, WINDOWS_FOR_JITTER)
+        disturbances.append(Jitter.of(model, (surveyed[index][0] for index in range(len(surveyed)))))
     samples = (
-        Samples(training, recipe.horizon, per_round * recipe.batch_size, recipe.seed, jitter),
-        Samples(validation, recipe.horizon, batches * recipe.batch_size, jitter=jitter),
+        Samples(training, recipe.horizon, per_round * recipe.batch_size, recipe.seed, disturbances),
+        Samples(validation, recipe.horizon, batches * recipe.batch_size, None, disturbances),
     )
     try:
         settings = dict(update_dict_with_dotlist(settings, list(recipe.overrides)))

@@ -17,9 +17,9 @@ from fme.core.dataset.xarray import XarrayDataConfig
 from fme.core.generics.dataset import GenericDataset
 from fme.core.spatial_mask_provider import SpatialMaskProvider
 
+from sci_reroute.ace.disturbances import Jitter, Noise
 from sci_reroute.ace.emulator import AceEmulator
 from sci_reroute.ace.grid import LAT, LON
-from sci_reroute.ace.jitter import Jitter
 from sci_reroute.climate.windows import Piece
 from sci_reroute.data.trajectories import TIME, as_tensor
 from sci_reroute.errors import ReRouteError
@@ -75,9 +75,9 @@ class Samples(GenericDataset):
         horizon: int,
         count: int,
         seed: int | None = None,
-        jitter: Jitter | None = None,
+        disturbances: Sequence[Jitter | Noise] = (),
     ) -> None:
-        self.jitter = jitter
+        self.disturbances = disturbances
         self.pieces, self.horizon, self.count, self.seed = pieces, horizon, count, seed
         self.edges = np.cumsum([0, *(piece.count - horizon for piece in pieces)])
         self.set_epoch(0)
@@ -115,9 +115,9 @@ class Samples(GenericDataset):
                         f"to {window.dates[-1]}."
                     )
                 fields[str(name)] = values.float().expand(shape)
-        if self.jitter is not None:
-            draw = [index] if self.seed is None else [index, self.seed, self.epoch]
-            fields = self.jitter(fields, draw)
+        random = np.random.default_rng([index] if self.seed is None else [index, self.seed, self.epoch])
+        for disturb in self.disturbances:
+            fields = disturb(fields, random)
         return fields, xr.DataArray(window.dates, dims=TIME), None, self.epoch, None
 
     @property

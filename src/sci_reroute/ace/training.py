@@ -54,6 +54,7 @@ def finetune(
     lr: float = 3e-5,
     optimizer: str = "adamw",
     zonal_weight: float = 0.0,
+    noise: float = 0.0,
     jitter: bool | None = None,
     seed: int = 0,
     calibrate: bool = True,
@@ -77,8 +78,9 @@ def finetune(
         batch_size: windows in each update, over all ranks. By default two for each rank.
         optimizer: "adamw", or "soap", which gains more from each update of a small network.
         zonal_weight: adds this many times the squared error of each zonal mean to a squared loss.
-        jitter: start some windows with whole layers warmer or colder, so that the air's temperature cannot
-            stand in for CO2 or for the surface. By default, for a rerouted model.
+        noise: the range of uniform noise on each first state, in typical one-step changes.
+        jitter: shift the stratosphere in half of the windows, so that its temperature cannot stand in for
+            CO2. By default, for a rerouted model.
         calibrate: fit the pathway's gain first, where the data identify it.
         assess: keep a summary of the data and run the leftover check, for the assessment of each answer.
         compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
@@ -91,7 +93,7 @@ def finetune(
     """
     ace, out, ranks = ace_of(model), Path(out), Ranks()
     batch_size = 2 * ranks.count if batch_size is None else batch_size
-    method = optimizer, zonal_weight, isinstance(model, ReRouted) if jitter is None else jitter
+    method = optimizer, zonal_weight, noise, isinstance(model, ReRouted) if jitter is None else jitter
     recipe = Recipe(updates, batch_size, horizon, lr, *method, seed, precision, list(overrides))
     if batch_size % ranks.count:
         raise ReRouteError(

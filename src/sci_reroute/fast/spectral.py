@@ -107,7 +107,7 @@ def sphere(quadrature: Tensor, legendre: Tensor, longitudes: int, like: Tensor) 
     """
     degrees = legendre.shape[1]
     orders = min(len(legendre), degrees)
-    count = min(2, orders)
+    count = 1 if like.is_cuda else min(2, orders)  # A GPU loses more by joining bands than it saves.
     bands = []
     for first, last in pairwise(orders * index // count for index in range(count + 1)):
         chains = (

@@ -24,7 +24,7 @@ from sci_reroute.systems.climate.protocol import ARMS, Arm, Size
 from sci_reroute.systems.climate.simulation import Simulator, write_netcdf
 from sci_reroute.systems.climate.workers import pool
 
-ZONAL_MEAN_WEIGHT = 10.0
+CONTROLLED_REPEATS = 4  # So that they make up a third of the windows.
 COST = "cost.json"
 
 Scenarios = Mapping[str, Sequence[Run]]
@@ -75,18 +75,22 @@ class Benchmark:
         if not arm.trained:
             return self._with_pathway(arm)
         if not (folder / COST).exists():
-            model, held_out = self._with_pathway(arm), self.experiments.validation()
-            training = [run for run in self._learned_from(arm) if run not in held_out]
+            model, recipe = self._with_pathway(arm), self.size.finetuning
+            training = [run.load() for run in self._data(self.experiments.training())]
+            if arm.controlled:
+                training += [
+                    run.load() for run in self._data(self.experiments.controlled())
+                ] * CONTROLLED_REPEATS
             log.info("%s: fine-tuning", arm.label)
             with _timed(folder / COST):
                 ace.finetune(
                     model,
-                    [run.load() for run in self._data(training)],
+                    training,
                     folder,
-                    validation=self._data(held_out),
-                    **dataclasses.asdict(self.size.finetuning),
+                    # Factual runs alone would not show what the controlled ones teach, so each keeps its end back.
+                    validation=None if arm.controlled else self._data(self.experiments.validation()),
+                    **dataclasses.asdict(recipe) | {"lr": recipe.lr * arm.lr_share},
                     optimizer="soap",
-                    zonal_weight=ZONAL_MEAN_WEIGHT,
                     jitter=arm.jitter,
                     calibrate=arm.calibrate,
                     assess=arm.calibrate,
@@ -158,10 +162,11 @@ class Benchmark:
         path, size = self.work / "size.json", json.dumps(dataclasses.asdict(self.size), indent=1)
         if self.work.is_file():
             raise ReRouteError(f"Expected the work folder {self.work} to be a folder, found a file.")
-        if path.exists() and path.read_text() != size:
+        if not path.exists():
+            self.work.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, size.encode())
+        if path.read_text() != size:
             raise ReRouteError(f"{self.work} holds a benchmark of another size. Choose another --work.")
-        self.work.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, size.encode())
 
 
 @contextmanager

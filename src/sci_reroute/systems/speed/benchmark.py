@@ -23,7 +23,7 @@ from sci_reroute.errors import ReRouteError
 from sci_reroute.systems.speed import timing
 from sci_reroute.systems.speed.rows import ROWS, Row
 from sci_reroute.systems.speed.timing import Timing
-from sci_reroute.systems.speed.workload import distance
+from sci_reroute.systems.speed.workload import Evidence, distance
 
 TOLERANCE = 1e-5
 GPU_ALLOWANCE = 1.5  # Times the peer's own distance from strict float32.
@@ -78,18 +78,20 @@ def measure(row: Row, folder: Path) -> dict[str, Any]:
                 sides["half"] = _apart(timing.time_ours, row, folder, "half", True)
         except ChildProcessError:  # A long job is then judged as it would run here, uncompiled.
             pass
-    strict = sides["peer"] if row.device == "cpu" else _apart(timing.time_peer, row, folder, batch, True)
+    strict = (
+        sides["peer"].evidence if row.device == "cpu" else _apart(timing.strict_evidence, row, folder, batch)
+    )
     result = compare(row, sides, strict) | {"peers_batch": batch}
     if row.kind == "loops.Finetune" and row.target:
         result["soap"] = _apart(timing.time_soap, row, folder, sides["peer"].loss)
     return result
 
 
-def compare(row: Row, sides: dict[str, Timing], strict: Timing) -> dict[str, Any]:
+def compare(row: Row, sides: dict[str, Timing], strict: Evidence) -> dict[str, Any]:
     """`ratio` is the one that the target is for: of the long job if the row has one, and else of the timed call."""
     peer, ours = sides["peer"], sides["ours"]
     distances = {
-        name: {what: distance(side.evidence[what], values) for what, values in strict.evidence.items()}
+        name: {what: distance(side.evidence[what], values) for what, values in strict.items()}
         for name, side in sides.items()
     }
     allowance = GPU_ALLOWANCE if row.half_target else 0  # Only an SFNO rounds to TF32.

@@ -98,9 +98,8 @@ class Sweep(_Loops):
         self.data = waves(runs, self.grid, 0).isel(time=[0])
         self.values = np.linspace(REFERENCE, 0.02, points, dtype=np.float32)
         rows, cells = runs * (points + 1), int(np.prod(self.grid))
-        self.peer_batches = tuple(
-            {min(rows, max(1, 2**power // cells)) for power in (14, 15, 16, 17, 19, 21)}
-        )
+        powers = (14, 15, 16, 17, 19, 21) if device == "cpu" else (19, 20, 21)
+        self.peer_batches = tuple({min(rows, max(1, 2**power // cells)) for power in powers})
 
     @torch.no_grad()
     def peer(self, count: int, batch: int | None = None) -> None:
@@ -130,6 +129,8 @@ class Sweep(_Loops):
 class Finetune(_Loops):
     """Both sides take the same batches, loss, Adam settings and learning rates. The peer does not validate."""
 
+    trains = True
+
     def __init__(self, folder: Path, device: str, batch_size: int, horizon: int, **network: Any) -> None:
         super().__init__(folder, device, **network)
         self.batch_size, self.horizon = batch_size, horizon
@@ -138,7 +139,7 @@ class Finetune(_Loops):
             waves(2 if self.grid else 64, self.grid, 1),
         )
         self.scale = float(np.sqrt(np.square(self.data["u"].diff("time").values, dtype=float).mean()))
-        pieces = (1, 2, 4) if self.grid else (1,)
+        pieces = (1, 2, 4)[: 3 if device == "cpu" else 2] if self.grid else (1,)
         self.peer_batches = tuple(batch_size // count for count in pieces)
 
     def reset(self) -> None:

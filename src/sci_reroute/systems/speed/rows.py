@@ -72,7 +72,7 @@ ROWS = [
     _finetune("other-fno-finetune", _OTHER_FNO, 6, 3, 16),
     Row("other-ace-rollout", "climate.Rollout", _OTHER_ACE, 120),
     Row("other-ace-finetune", "climate.Finetune", _OTHER_ACE, 24),
-    Row("gpu-ace2-rollout", "climate.Rollout", _ACE2, 240, 3.0, STEPS_IN_81_YEARS, "cuda", half_target=5.0),
+    Row("gpu-ace2-rollout", "climate.Rollout", _ACE2, 120, 3.0, STEPS_IN_81_YEARS, "cuda", half_target=5.0),
     Row(
         "gpu-ace2-finetune",
         "climate.Finetune",
@@ -84,7 +84,7 @@ ROWS = [
         half_target=3.5,
     ),
     _sweep("gpu-fno-32-sweep", _FNO_32, 8, 255, 200, long_job=10**7 // 2048, **_GPU),
-    _finetune("gpu-fno-32-finetune", _FNO_32, 16, 2, 400, **_LONG, **_GPU),
+    _finetune("gpu-fno-32-finetune", _FNO_32, 16, 2, 600, **_LONG, **_GPU),
     _sweep("gpu-fno-128-sweep", _FNO_128, 2, 63, 200, long_job=10**7 // 128, **_GPU),
-    _finetune("gpu-fno-128-finetune", _FNO_128, 16, 2, 300, **_LONG, **_GPU),
+    _finetune("gpu-fno-128-finetune", _FNO_128, 16, 2, 400, **_LONG, **_GPU),
 ]

@@ -69,13 +69,19 @@ def prepare(row: Row, folder: Path) -> int | None:
     return min(workload.peer_batches, key=cost)
 
 
-def time_peer(row: Row, folder: Path, batch: int | None, strict: bool = False) -> Timing:
-    """`strict` forbids a GPU its TF32 products, and gives its inverse FFT the meaning that a CPU's has."""
+def time_peer(row: Row, folder: Path, batch: int | None) -> Timing:
     workload = _start(row, folder)
-    torch.backends.cudnn.allow_tf32 = not strict
     call = partial(workload.peer, batch=batch)
-    with mock.patch.object(torch.fft, "irfftn", _irfftn if strict else torch.fft.irfftn):
-        return _measure(row, workload, call, call)
+    return _measure(row, workload, call, call)
+
+
+def strict_evidence(row: Row, folder: Path, batch: int | None) -> Evidence:
+    """The peer's, on a GPU that is forbidden TF32 and whose inverse FFT means what a CPU's does."""
+    workload = _start(row, folder)
+    torch.backends.cudnn.allow_tf32 = False
+    with mock.patch.object(torch.fft, "irfftn", _irfftn):
+        _time(workload, partial(workload.peer, batch=batch), 3 if workload.trains else row.count)
+    return workload.collect()
 
 
 def time_ours(row: Row, folder: Path, precision: str = "default", compiled: bool = False) -> Timing:
