@@ -138,8 +138,6 @@ class Rollout(_Climate):
 class Finetune(_Climate):
     """Updates of two steps, on two windows that are in memory, through fme's trainer on both sides."""
 
-    trains = True
-
     def __init__(self, folder: Path, device: str, **network: Any) -> None:
         super().__init__(folder, device, **network)
         self.data = random_run(self.grid, 12, FORCINGS | STATE | DIAGNOSTICS)

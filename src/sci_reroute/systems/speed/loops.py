@@ -129,7 +129,7 @@ class Sweep(_Loops):
 class Finetune(_Loops):
     """Both sides take the same batches, loss, Adam settings and learning rates. The peer does not validate."""
 
-    trains = True
+    shortest_with_evidence = 3  # That of the first update.
 
     def __init__(self, folder: Path, device: str, batch_size: int, horizon: int, **network: Any) -> None:
         super().__init__(folder, device, **network)

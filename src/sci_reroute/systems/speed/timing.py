@@ -80,7 +80,7 @@ def strict_evidence(row: Row, folder: Path, batch: int | None) -> Evidence:
     workload = _start(row, folder)
     torch.backends.cudnn.allow_tf32 = False
     with mock.patch.object(torch.fft, "irfftn", _irfftn):
-        _time(workload, partial(workload.peer, batch=batch), 3 if workload.trains else row.count)
+        _time(workload, partial(workload.peer, batch=batch), workload.shortest_with_evidence or row.count)
     return workload.collect()
 
 

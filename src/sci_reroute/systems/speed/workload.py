@@ -22,7 +22,7 @@ class Workload:
 
     peer_batches: tuple[int | None, ...] = (None,)  # The peer gets the best of these.
     search_share = 12  # Each is tried on this many times fewer steps.
-    trains = False  # If so, the evidence is of the first update.
+    shortest_with_evidence: int | None = None  # A count that gives the same evidence as any other.
     paced = False  # Whether it calls `tick`. Then one call is enough, however long its set-up takes.
 
     def __init__(self, folder: Path, device: str) -> None:
