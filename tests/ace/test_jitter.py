@@ -1,4 +1,4 @@
-"""Jitter, and the optimiser and loss that fme's trainer is given."""
+"""Jitter and noise, and the optimiser and loss that fme's trainer is given."""
 
 import math
 
@@ -9,7 +9,7 @@ from ace.families import CO2
 from fme.core.normalizer import StandardNormalizer
 
 import sci_reroute as rr
-from sci_reroute.ace.disturbances import Jitter, Shift
+from sci_reroute.ace.disturbances import Jitter, Noise, Shift
 from sci_reroute.ace.optimizing import TorchSoap, ZonalLossConfig
 
 TOP, SECOND, THIRD = (f"air_temperature_{layer}" for layer in range(3))
@@ -27,22 +27,31 @@ def test_a_shift_fades_at_the_rate_that_balances_the_pathway(models):
     shifts = Jitter.of(model, windows).shifts
     assert list(shifts) == [TOP, SECOND]
     assert shifts[TOP].kept == pytest.approx(1 - 1 / 80)
-    assert math.isnan(shifts[SECOND].kept)  # It cools where the pathway heats.
-    assert all(math.isnan(shift.kept) for shift in Jitter.of(backbone, windows).shifts.values())
+    usual = pytest.approx(1 - 0.25 / 30)
+    assert shifts[SECOND].kept == usual  # It cools where the pathway heats.
+    assert [shift.kept for shift in Jitter.of(backbone, windows).shifts.values()] == [usual, usual]
 
 
 def test_half_of_the_windows_are_shifted_and_only_aloft():
-    jitter = Jitter({TOP: Shift(10, 0.5), SECOND: Shift(4, math.nan)})
-    window = {name: torch.zeros(3, 2, 2) for name in (TOP, SECOND, THIRD, "ULWRFtoa")}
-    shifted = [each for seed in range(200) if (each := jitter(window, [seed]))[TOP].any()]
+    jitter, random = Jitter({TOP: Shift(10, 0.5)}), np.random.default_rng(0)
+    window = {name: torch.zeros(3, 2, 2) for name in (TOP, THIRD, "ULWRFtoa")}
+    shifted = [each for _ in range(200) if (each := jitter(window, random))[TOP].any()]
     assert 80 < len(shifted) < 120
     assert np.std([each[TOP][0, 0, 0] for each in shifted]) == pytest.approx(10, rel=0.2)
     first = shifted[0]
     assert (first[TOP] / first[TOP][0, 0, 0]).mean((1, 2)).tolist() == [1, 0.5, 0.25]
-    assert all(
-        first[name].isnan().all(2).all(1).tolist() == [False, True, True] for name in (SECOND, "ULWRFtoa")
-    )
+    assert first["ULWRFtoa"].isnan().all(2).all(1).tolist() == [False, True, True]
     assert not first[THIRD].any() and not any(values.any() for values in window.values())
+
+
+def test_noise_is_on_the_first_state_alone_and_scales_with_its_changes(models):
+    model = models["era5"]
+    window = {name: torch.zeros(3, 50, 50) for name in [*model.inputs, *model.outputs]}
+    noisy = Noise.of(model, 4)(window, np.random.default_rng(0))
+    assert {name for name, values in noisy.items() if values.any()} == set(model.state)
+    change = model.config.normalization.residual.stds[TOP]
+    assert noisy[TOP][0].std() == pytest.approx(4 * change / math.sqrt(12), rel=0.05)
+    assert not noisy[TOP][1:].any() and not window[TOP].any()
 
 
 def test_the_zonal_weight_adds_the_zonal_means_squared_error():

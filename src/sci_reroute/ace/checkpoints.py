@@ -18,6 +18,7 @@ from sci_reroute.ace.emulator import ace_of
 from sci_reroute.ace.pickles import read_checkpoint
 from sci_reroute.ace.plugin import STEP_TYPE, ReRouteStepConfig, step_of
 from sci_reroute.core.emulator import Emulator
+from sci_reroute.data.drafts import draft_of
 from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
 
@@ -79,9 +80,12 @@ def save(model: Emulator, path: str | PathLike[str]) -> None:
     }
     ours = {"version": VERSION, "record": model.record, "loss": ace.loss}
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    torch.save({"stepper": stepper, OUR_ENTRY: json.dumps(ours)}, partial)
-    partial.replace(path)
+    write_checkpoint({"stepper": stepper, OUR_ENTRY: json.dumps(ours)}, path)
+
+
+def write_checkpoint(contents: Any, path: Path) -> None:
+    with draft_of(path) as draft:
+        torch.save(contents, draft)
 
 
 def weights_for_fme(model: Emulator) -> dict[str, torch.Tensor]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch.distributed as dist
 
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.engine.ranks import Ranks
-from sci_reroute.engine.tensor_files import require_known_version, write_atomically
+from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
 
 VERSION = 1

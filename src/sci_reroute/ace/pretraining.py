@@ -8,7 +8,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import dacite
 import numpy as np
@@ -22,6 +21,7 @@ from fme.core.device import get_device
 from torch import Tensor, nn
 
 import sci_reroute.ace.sfno  # noqa: F401 (it teaches `accelerate` the SFNO)
+from sci_reroute.ace.checkpoints import write_checkpoint
 from sci_reroute.ace.optimizing import UPDATES_BETWEEN_BASES
 from sci_reroute.data.trajectories import as_tensor
 from sci_reroute.engine.soap import Soap
@@ -75,7 +75,9 @@ class PackedRuns:
         self.values = torch.empty(sum(lengths), len(self.names), *grid.shape[1:], device=get_device())
         self.mean, self.std, self.change = {}, {}, {}
         for channel, name in enumerate(self.names):
-            series = [as_tensor(run[name].variable, grid.dims).to(self.values) for run in runs]
+            series = [
+                as_tensor(run[name].variable, list(map(str, grid.dims))).to(self.values) for run in runs
+            ]
             whole = [
                 each.expand(length, *grid.shape[1:]) for each, length in zip(series, lengths, strict=True)
             ]
@@ -145,8 +147,8 @@ def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phas
                 raise ReRouteError(f"Expected a finite loss in pretraining, found {loss} by update {number}.")
             log.info("Pretraining: update %d of %d, loss %.4f", number, len(schedule), loss)
             losses.clear()
-            _write((net.state_dict(), optimizer.state(), number), restart)
-    _write({"stepper": stepper.get_state()}, out)
+            write_checkpoint((net.state_dict(), optimizer.state(), number), restart)
+    write_checkpoint({"stepper": stepper.get_state()}, out)
     restart.unlink(missing_ok=True)
 
 
@@ -187,10 +189,3 @@ def _new_stepper(packed: PackedRuns, data: xr.Dataset) -> Stepper:
         timestep=pd.Timedelta(data["time"].diff("time")[0].item()).to_pytimedelta(),
     )
     return config.get_stepper(info)
-
-
-def _write(contents: Any, path: Path) -> None:
-    """A kill while writing leaves the earlier file whole."""
-    writing = path.with_suffix(".writing")
-    torch.save(contents, writing)
-    writing.replace(path)

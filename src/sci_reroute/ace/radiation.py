@@ -20,8 +20,9 @@ from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.pathways import BuiltIn
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data import units
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.data.trajectories import TIME
-from sci_reroute.engine.tensor_files import require_known_version, write_atomically
+from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError, require_count
 
 FORMAT, VERSION = "sci-reroute CO2 pathway", 1

@@ -14,6 +14,7 @@ from sci_reroute.ace.jobs import read_identity
 from sci_reroute.api.answer import Answer, open_answer
 from sci_reroute.climate.scenarios import HISTORICAL
 from sci_reroute.climate.scores import after_start, time_mean
+from sci_reroute.data.drafts import draft_of
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.stores import open_results as open_arms
 from sci_reroute.engine.stores import read_status
@@ -72,17 +73,16 @@ def write_time_means(
     timestep: timedelta,
 ) -> None:
     """One file over (model, run, member, trajectory, lat, lon). Its presence marks the what-if as finished."""
-    partial = folder / f".{TIME_MEANS}.partial"
     facts = {"steps": steps, "step_seconds": timestep.total_seconds()}
-    xr.Dataset(attrs=_global_attributes("means over all steps after init_time") | facts).to_netcdf(partial)
-    for name in next(iter(answers.values())).factual.data_vars:
-        means = xr.concat(
-            [_means_of(answer, str(name), bool(scenarios)) for answer in answers.values()], "model"
-        )
-        means = means.assign_coords(model=list(answers), run=[FACTUAL, *scenarios]).astype("float32")
-        means.attrs |= {"cell_methods": "time: mean", "normalisation_std": stds[str(name)]}
-        means.to_dataset().to_netcdf(partial, mode="a")
-    partial.replace(folder / TIME_MEANS)
+    with draft_of(folder / TIME_MEANS) as draft:
+        xr.Dataset(attrs=_global_attributes("means over all steps after init_time") | facts).to_netcdf(draft)
+        for name in next(iter(answers.values())).factual.data_vars:
+            means = xr.concat(
+                [_means_of(answer, str(name), bool(scenarios)) for answer in answers.values()], "model"
+            )
+            means = means.assign_coords(model=list(answers), run=[FACTUAL, *scenarios]).astype("float32")
+            means.attrs |= {"cell_methods": "time: mean", "normalisation_std": stds[str(name)]}
+            means.to_dataset().to_netcdf(draft, mode="a")
 
 
 def write_report(

@@ -8,10 +8,10 @@ from typing import Any
 
 import xarray as xr
 
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.stores import open_results
-from sci_reroute.engine.tensor_files import write_atomically
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.assessment import Assessment
 from sci_reroute.trust.sensitivity import Sensitivity

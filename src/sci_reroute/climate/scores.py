@@ -63,10 +63,10 @@ def aggregate_error(predicted: xr.Dataset, truth: xr.Dataset, stds: Mapping[str,
     return ClimateError(float(table["ensemble_mean"].mean()), np.mean(list(members.values()), axis=0), table)
 
 
-def global_mean(values: xr.DataArray) -> xr.DataArray:
+def global_mean(values: xr.DataArray, lat: str = "lat", lon: str = "lon") -> xr.DataArray:
     """Weighted by the cosine of latitude, as in fme."""
-    weights = np.cos(np.radians(values["lat"].astype(float)))
-    return (values.mean("lon", skipna=False) * weights).sum("lat", skipna=False) / weights.sum()
+    weights = np.cos(np.radians(values[lat].astype(float)))
+    return (values.mean(lon, skipna=False) * weights).sum(lat, skipna=False) / weights.sum()
 
 
 def time_mean(values: xr.DataArray) -> xr.DataArray:

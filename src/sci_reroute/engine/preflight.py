@@ -93,9 +93,12 @@ def preflight(
         raise
     except (RuntimeError, ValueError, IndexError, KeyError) as error:
         shapes = {name: (rows, *values.shape[1:]) for name, values in (initial | drivers).items()}
+        hint = (
+            "" if stepper.device.type == "cpu" else f' It ran on {stepper.device}, which device="cpu" avoids.'
+        )
         raise ReRouteError(
             f"The emulator or its pathway failed on inputs of the shapes {shapes}, whose axes are "
-            f"{('batch', *data.space)}: {type(error).__name__}: {error}"
+            f"{('batch', *data.space)}: {type(error).__name__}: {error}{hint}"
         ) from error
 
     after = [generator.get_state() for generator in global_generators(stepper.device)]

@@ -15,13 +15,13 @@ from sci_reroute.core.channels import Channels
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.pathways import BuiltIn, Pathway
 from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.engine.networks import NETWORKS, build_network
 from sci_reroute.engine.tensor_files import (
     assign_weights,
     copy_for_disk,
     require_known_version,
     weights_of,
-    write_atomically,
 )
 from sci_reroute.errors import ReRouteError
 

@@ -30,7 +30,8 @@ class Soap:
     ) -> None:
         self.parameters, self.between_bases = parameters, between_bases
         self._replay = replay
-        self._moved, self._turned = (Replayed(each) if replay else each for each in (self._move, self._turn))
+        self._moved = Replayed(self._move) if replay else self._move
+        self._turned = Replayed(self._turn) if replay else self._turn
         self.weights = [as_real(parameter.detach()).squeeze() for parameter in parameters]
         self.bases = [Eigenbasis(weight, rotate) for weight in self.weights]
         # Adam's two moments, in the rotated coordinates.

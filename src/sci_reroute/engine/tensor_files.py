@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
 
 SNAPSHOT_VERSION = 1
@@ -70,15 +70,6 @@ def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
             as_real(tensors[key].detach()).cpu().contiguous().view(-1).view(torch.uint8).numpy().data
         )
     return digest.hexdigest()
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 def write_snapshot(path: Path, groups: Mapping[str, Mapping[str, Tensor]], facts: dict[str, Any]) -> None:

@@ -18,7 +18,8 @@ from filelock import FileLock, Timeout
 from sci_reroute.cli.job.origin import Origin
 from sci_reroute.cli.job.printing import LOG
 from sci_reroute.cli.job.schema import Section
-from sci_reroute.engine.tensor_files import require_known_version, write_atomically
+from sci_reroute.data.drafts import write_atomically
+from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
 
 FORMAT, VERSION = "sci-reroute run", 1

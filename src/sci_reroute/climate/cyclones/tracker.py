@@ -23,6 +23,7 @@ from sci_reroute.climate.cyclones.fields import (
 )
 from sci_reroute.climate.cyclones.grid import Grid
 from sci_reroute.climate.cyclones.stitching import ENSEMBLE, Candidates, stitch
+from sci_reroute.data.drafts import draft_of
 from sci_reroute.errors import ReRouteError
 
 FORMAT_VERSION = 1
@@ -178,10 +179,8 @@ class Tracker:
             for number, series in enumerate(candidates)
             for name in ("dates", "counts", "points")
         }
-        partial = Path(f"{path}.partial")
-        with partial.open("wb") as file:
+        with draft_of(Path(path)) as draft, draft.open("wb") as file:
             np.savez(file, header=json.dumps(header, default=float), **arrays)
-        partial.replace(path)
 
     def restore(self, path: str | Path) -> None:
         """Goes back to what `save` wrote. A restored step that is fed again is replaced."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sci_reroute.data.drafts import draft_of
 from sci_reroute.errors import ReRouteError
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -34,18 +35,14 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     header = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in frame]
-    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        if suffix == ".xlsx":
-            _write_workbook(frame, header, draft, path)
-        else:
-            _write_text(frame, header, draft, "," if suffix == ".csv" else "\t")
-        draft.replace(path)
+        with draft_of(path) as draft:
+            if suffix == ".xlsx":
+                _write_workbook(frame, header, draft, path)
+            else:
+                _write_text(frame, header, draft, "," if suffix == ".csv" else "\t")
     except OSError as error:
         raise ReRouteError(f"{path}: cannot be written: {error.strerror or error}.") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def _write_text(frame: pd.DataFrame, header: list[str], draft: Path, separator: str) -> None:

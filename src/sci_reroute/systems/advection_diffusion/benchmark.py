@@ -15,9 +15,9 @@ import torch
 import xarray as xr
 
 from sci_reroute.core.emulator import Emulator
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.engine.rollout import BlowUp
 from sci_reroute.engine.saving import MANIFEST, load
-from sci_reroute.engine.tensor_files import write_atomically
 from sci_reroute.errors import ReRouteError
 from sci_reroute.report import transport
 from sci_reroute.systems.advection_diffusion import protocol

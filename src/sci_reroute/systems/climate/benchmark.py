@@ -16,7 +16,7 @@ import xarray as xr
 from sci_reroute import ace
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
-from sci_reroute.engine.tensor_files import write_atomically
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.systems.climate import pathways, rollouts, variables
 from sci_reroute.systems.climate.experiments import Run
@@ -89,7 +89,7 @@ class Benchmark:
                     folder,
                     # Factual runs alone would not show what the controlled ones teach, so each keeps its end back.
                     validation=None if arm.controlled else self._data(self.experiments.validation()),
-                    **dataclasses.asdict(recipe) | {"lr": recipe.lr * arm.lr_share},
+                    **dataclasses.asdict(dataclasses.replace(recipe, lr=recipe.lr * arm.lr_share)),
                     optimizer="soap",
                     jitter=arm.jitter,
                     calibrate=arm.calibrate,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sci_reroute import ace
-from sci_reroute.engine.tensor_files import write_atomically
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
 from sci_reroute.systems.climate import figures, scoring
 from sci_reroute.systems.climate.benchmark import Benchmark

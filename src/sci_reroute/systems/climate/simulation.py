@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from sci_reroute.data.drafts import draft_of
 from sci_reroute.errors import ReRouteError
 from sci_reroute.systems.climate.experiments import STEPS_PER_DAY, Experiments, Run
 from sci_reroute.systems.climate.variables import BOUNDARY, CO2, SPACE, global_mean, units_of
@@ -163,6 +164,5 @@ def summarise(maps: xr.Dataset, season_days: int) -> xr.Dataset:
 def write_netcdf(data: xr.Dataset, path: Path) -> None:
     """The file exists only once it is whole, which is how a stage is known to be finished."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_suffix(".unfinished")
-    data.to_netcdf(unfinished)
-    unfinished.replace(path)
+    with draft_of(path) as draft:
+        data.to_netcdf(draft)

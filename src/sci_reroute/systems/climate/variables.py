@@ -1,7 +1,8 @@
 """The emulator's variables, under ACE's names. Layer 0 is the top."""
 
-import numpy as np
 import xarray as xr
+
+from sci_reroute.climate import scores
 
 LAYERS = 8
 SPACE = ("latitude", "longitude")
@@ -46,6 +47,4 @@ def units_of(name: str) -> str:
 
 
 def global_mean(maps: xr.DataArray) -> xr.DataArray:
-    """Weighted by the cosine of latitude, as fme's scores are."""
-    weights = np.cos(np.deg2rad(maps["latitude"]))
-    return (maps.mean("longitude", dtype=np.float64) * weights).sum("latitude", skipna=False) / weights.sum()
+    return scores.global_mean(maps, *SPACE)

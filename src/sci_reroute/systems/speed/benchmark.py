@@ -18,7 +18,7 @@ from unittest import mock
 import torch
 
 from sci_reroute.ace import require_fme
-from sci_reroute.engine.tensor_files import write_atomically
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
 from sci_reroute.systems.speed import timing
 from sci_reroute.systems.speed.rows import ROWS, Row

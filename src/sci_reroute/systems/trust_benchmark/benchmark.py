@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sci_reroute.engine.tensor_files import write_atomically
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
 from sci_reroute.report import drawing
 from sci_reroute.systems.trust_benchmark import checks, repairs
