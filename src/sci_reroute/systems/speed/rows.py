@@ -83,8 +83,8 @@ ROWS = [
         "cuda",
         half_target=3.5,
     ),
-    _sweep("gpu-fno-32-sweep", _FNO_32, 8, 255, 150, long_job=10**7 // 2048, **_GPU),
-    _finetune("gpu-fno-32-finetune", _FNO_32, 16, 2, 500, **_LONG, **_GPU),
-    _sweep("gpu-fno-128-sweep", _FNO_128, 2, 63, 150, long_job=10**7 // 128, **_GPU),
-    _finetune("gpu-fno-128-finetune", _FNO_128, 16, 2, 300, **_LONG, **_GPU),
+    _sweep("gpu-fno-32-sweep", _FNO_32, 8, 255, 120, long_job=10**7 // 2048, **_GPU),
+    _finetune("gpu-fno-32-finetune", _FNO_32, 16, 2, 400, **_LONG, **_GPU),
+    _sweep("gpu-fno-128-sweep", _FNO_128, 2, 63, 120, long_job=10**7 // 128, **_GPU),
+    _finetune("gpu-fno-128-finetune", _FNO_128, 16, 2, 250, **_LONG, **_GPU),
 ]
