@@ -19,6 +19,10 @@ from sci_reroute.fast import Work, fixed_weights
 
 # Rows are stepped in tiles: on a CPU to keep activations in cache, on a GPU to bound its memory.
 CELLS_PER_TILE = {"cpu": 2**15, "cuda": 2**19}
+CELLS_PER_TRAINING_TILE = {
+    "cpu": 2**16,
+    "cuda": 2**19,
+}  # What the backward pass needs leaves the cache anyway.
 MOST_ROWS_PER_TILE = {"cpu": 2**12, "cuda": 2**18}
 
 
@@ -48,9 +52,10 @@ def running(model: Emulator, device: str | torch.device | None = None) -> Iterat
             module.training = training
 
 
-def tile_rows(data: Trajectories, device: torch.device) -> int:
+def tile_rows(data: Trajectories, device: torch.device, training: bool = False) -> int:
     kind = "cpu" if device.type == "cpu" else "cuda"
-    return max(1, min(CELLS_PER_TILE[kind] // math.prod(data.grid), MOST_ROWS_PER_TILE[kind]))
+    cells = (CELLS_PER_TRAINING_TILE if training else CELLS_PER_TILE)[kind]
+    return max(1, min(cells // math.prod(data.grid), MOST_ROWS_PER_TILE[kind]))
 
 
 @torch.no_grad()

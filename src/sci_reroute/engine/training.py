@@ -88,7 +88,7 @@ class Trainer:
         """`after_update` is told whether the update was followed by a validation."""
         updates = self.recipe.updates
         between = max(1, math.ceil(updates / VALIDATIONS))
-        if len(self.validation) > self.stepper.tile:
+        if 2 * len(self.validation) > self.stepper.tile:  # Any fewer cost too little to ration.
             between = max(between, TRAINED_PER_VALIDATED * len(self.validation) // self.recipe.batch_size)
         try:
             with progress_bar("Training", updates, progress and self.ranks.leading) as report:
