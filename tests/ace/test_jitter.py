@@ -35,11 +35,11 @@ def test_a_shift_fades_at_the_rate_that_balances_the_pathway(models):
 def test_half_of_the_windows_are_shifted_and_only_aloft():
     jitter, random = Jitter({TOP: Shift(10, 0.5)}), np.random.default_rng(0)
     window = {name: torch.zeros(3, 2, 2) for name in (TOP, THIRD, "ULWRFtoa")}
-    shifted = [each for _ in range(200) if (each := jitter(window, random))[TOP].any()]
-    assert 80 < len(shifted) < 120
+    shifted = [each for _ in range(2000) if (each := jitter(window, random))[TOP].any()]
+    assert 900 < len(shifted) < 1100
     assert np.std([each[TOP][0, 0, 0] for each in shifted]) == pytest.approx(10, rel=0.2)
     first = shifted[0]
-    assert (first[TOP] / first[TOP][0, 0, 0]).mean((1, 2)).tolist() == [1, 0.5, 0.25]
+    assert (first[TOP] / first[TOP][0, 0, 0]).mean((1, 2)).tolist() == pytest.approx([1, 0.5, 0.25])
     assert first["ULWRFtoa"].isnan().all(2).all(1).tolist() == [False, True, True]
     assert not first[THIRD].any() and not any(values.any() for values in window.values())
 
@@ -49,7 +49,7 @@ def test_noise_is_on_the_first_state_alone_and_scales_with_its_changes(models):
     window = {name: torch.zeros(3, 50, 50) for name in [*model.inputs, *model.outputs]}
     noisy = Noise.of(model, 4)(window, np.random.default_rng(0))
     assert {name for name, values in noisy.items() if values.any()} == set(model.state)
-    change = model.config.normalization.residual.stds[TOP]
+    change = model.config.normalization.loss.stds[TOP]
     assert noisy[TOP][0].std() == pytest.approx(4 * change / math.sqrt(12), rel=0.05)
     assert not noisy[TOP][1:].any() and not window[TOP].any()
 

@@ -79,7 +79,10 @@ class Noise:
     def of(model: Emulator, changes: float) -> "Noise":
         """Over a range of this many of each state's typical one-step changes."""
         ace = ace_of(model)
-        if (typical := ace.config.normalization.residual) is None:
+        normalization = (
+            ace.config.normalization
+        )  # A legacy checkpoint keeps the changes as its loss's scales.
+        if (typical := normalization.residual or normalization.loss) is None:
             raise ReRouteError(
                 "Expected the checkpoint to hold one-step changes to scale noise by, found none."
             )
