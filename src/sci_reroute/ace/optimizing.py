@@ -69,5 +69,4 @@ class TorchSoap(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        for key, live in self.soap.state().items():
-            live.copy_(state_dict["soap"][key])
+        self.soap.restore(state_dict["soap"])

@@ -121,8 +121,7 @@ def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phas
     if restart.exists():
         weights, moments, done = torch.load(restart, packed.values.device, weights_only=True)
         net.load_state_dict(weights)
-        for key, moment in optimizer.state().items():
-            moment.copy_(moments[key])
+        optimizer.restore(moments)
 
     schedule = [(phase, update) for phase in phases for update in range(phase.updates)]
     calls = sum(phase.horizon for phase, _ in schedule)

@@ -7,9 +7,12 @@ from pathlib import Path
 
 
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
-    """A hidden file to write, which takes the place of `path` if the block ends well."""
-    draft = path.with_name(f".{path.name}.partial")
+def draft_of(path: Path, writer: str = "") -> Iterator[Path]:
+    """A hidden file to write, which takes the place of `path` if the block ends well.
+
+    Where several processes may write one path at once, each names itself as the `writer`.
+    """
+    draft = path.with_name(f".{path.name}.{writer}.partial" if writer else f".{path.name}.partial")
     try:
         draft.unlink(missing_ok=True)  # What a killed writer left.
         yield draft

@@ -19,10 +19,8 @@ from sci_reroute.fast import Work, fixed_weights
 
 # Rows are stepped in tiles: on a CPU to keep activations in cache, on a GPU to bound its memory.
 CELLS_PER_TILE = {"cpu": 2**15, "cuda": 2**19}
-CELLS_PER_TRAINING_TILE = {
-    "cpu": 2**16,
-    "cuda": 2**19,
-}  # What the backward pass needs leaves the cache anyway.
+# What a backward pass needs leaves a CPU's cache anyway.
+CELLS_PER_TRAINING_TILE = CELLS_PER_TILE | {"cpu": 2**16}
 MOST_ROWS_PER_TILE = {"cpu": 2**12, "cuda": 2**18}
 
 

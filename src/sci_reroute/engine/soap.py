@@ -1,6 +1,6 @@
 """SOAP (Vyas et al. 2024, arXiv 2409.11321): Adam in the eigenbasis of the gradients' covariance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -46,11 +46,15 @@ class Soap:
             self._by_type.setdefault(weight.dtype, []).append(index)
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors: copying into them restores a checkpoint."""
+        """The live tensors."""
         tensors = [*self.means, *self.squares]
         for basis in self.bases:
             tensors += [*basis.covariances.values(), *basis.vectors.values()]
         return {str(index): tensor for index, tensor in enumerate(tensors)}
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        for key, live in self.state().items():
+            live.copy_(saved[key])
 
     def step(self, lr: float, count: int) -> None:
         """Take step number `count`, from 1, with the gradients that the parameters hold."""

@@ -185,7 +185,6 @@ class Trainer:
     def restore(self, tensors: dict[str, dict[str, Tensor]], facts: dict[str, Any]) -> None:
         assign_weights(self.model, tensors["weights"])
         self.best_weights = tensors["best"]
-        for key, tensor in self.optimizer.state().items():
-            tensor.copy_(tensors["optimizer"][key])
+        self.optimizer.restore(tensors["optimizer"])
         for key in PROGRESS:
             setattr(self, key, facts["progress"][key])

@@ -36,7 +36,7 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         frame = frame.reset_index(allow_duplicates=True)
     header = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in frame]
     try:
-        with draft_of(path) as draft:
+        with draft_of(path, str(os.getpid())) as draft:
             if suffix == ".xlsx":
                 _write_workbook(frame, header, draft, path)
             else:
