@@ -8,6 +8,7 @@ from sci_reroute.core.fields import Fields
 from sci_reroute.data.windows import Batch, Windows
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.stepper import Position, Stepper
+from sci_reroute.fast import shared_weights
 
 
 class RolloutLoss:
@@ -31,6 +32,7 @@ class RolloutLoss:
         repeated = chosen.repeat(2) if self.stepper.stochastic else chosen
         return self.of(windows.batch(repeated, self.stepper.device), seeds, len(chosen) / among)
 
+    @shared_weights()
     def of(self, batch: Batch, seeds: np.ndarray | None, share: float) -> Tensor:
         """`share` of the batch's loss. With noise, the batch holds its windows twice, and `seeds` once."""
         if seeds is not None:

@@ -23,11 +23,12 @@ from sci_reroute.fast import (
     accelerate,
     compile_networks,
     has_hooks,
+    has_own_kernels,
     is_from_a_library,
     is_library_code,
-    is_narrow,
     lean_step,
     plain_step,
+    with_fused_kernels,
     with_narrow_kernel,
 )
 
@@ -114,12 +115,14 @@ class Stepper:
         tiles = rows if self.noise == "alone" else math.ceil(rows / self.tile)
         training = trained_horizon is not None
         job = Job(self.device, math.ceil(rows / tiles), steps * tiles, training, (trained_horizon or 1) > 1)
-        narrow = is_narrow(self.run, self.device)
-        if self.work.pays_to_compile(job, narrow) if self.compile is None else self.compile:
-            if narrow:
+        own_kernels = has_own_kernels(self.run, self.device)
+        if self.work.pays_to_compile(job, own_kernels) if self.compile is None else self.compile:
+            if not own_kernels:
+                self._compile(job)
+            elif self.device.type == "cuda":
                 self._first_step = self._later_step = with_narrow_kernel(self._first_step, self.device)
             else:
-                self._compile(job)
+                self._first_step = self._later_step = lean_step(with_fused_kernels(self.run, job))
         if self.replayable and not training:  # The trainer records whole updates.
             self._first_step, self._later_step = Replayed(self._first_step), Replayed(self._later_step)
 

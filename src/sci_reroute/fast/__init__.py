@@ -4,15 +4,16 @@ from sci_reroute.fast.compiling import (
     Compiled,
     CompiledWhenItPays,
     compile_networks,
+    has_own_kernels,
     is_from_a_library,
     is_library_code,
-    is_narrow,
+    with_fused_kernels,
     with_narrow_kernel,
 )
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.graphs import Replayed
 from sci_reroute.fast.swapping import Precision, accelerate, has_hooks
-from sci_reroute.fast.weights import fixed_weights
+from sci_reroute.fast.weights import fixed_weights, shared_weights
 from sci_reroute.fast.wrappers import Step, lean_step, plain_step
 
 __all__ = [
@@ -27,10 +28,12 @@ __all__ = [
     "compile_networks",
     "fixed_weights",
     "has_hooks",
+    "has_own_kernels",
     "is_from_a_library",
     "is_library_code",
-    "is_narrow",
     "lean_step",
     "plain_step",
+    "shared_weights",
+    "with_fused_kernels",
     "with_narrow_kernel",
 ]

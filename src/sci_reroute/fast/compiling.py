@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.nests import kind_of, map_tensors, tensors_of
 from sci_reroute.fast.products import narrow_products
-from sci_reroute.fast.swapping import NARROW, NETWORKS, is_plain, twin, with_children
+from sci_reroute.fast.swapping import FUSABLE, NARROW, NETWORKS, is_plain, twin, with_children
 from sci_reroute.fast.weights import fixed_weights
 
 LIBRARIES = {"torch", "neuralop", "tltorch", "fme", "sci_reroute"}
@@ -44,8 +44,25 @@ def compile_networks(module: M, job: Job) -> M:
     return with_children(module, lambda child: compile_networks(child, job))
 
 
-def is_narrow(module: nn.Module, device: torch.device) -> bool:
-    return device.type == "cuda" and any(type(part) in NARROW for part in module.modules())
+def has_own_kernels(module: nn.Module, device: torch.device) -> bool:
+    """Whether it holds an FNO that gains more from our kernels for this device than from `torch.compile`."""
+    kinds = {"cpu": FUSABLE, "cuda": NARROW}.get(device.type, set())
+    return any(type(part) in kinds for part in module.modules())
+
+
+def with_fused_kernels(module: M, job: Job) -> M:
+    """A module with the same weights, whose FNO layers use Numba kernels if those work here."""
+    began = time.perf_counter()
+    log.info("Compiling the layers of an FNO")
+    try:
+        from sci_reroute.fast.cpu.fno import fuse, rehearse
+
+        _require_close(*rehearse(job.training), TOLERANCE["float32"])
+    except Exception as error:  # Numba does not know this CPU, or torch's OpenMP lacks the call.
+        log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
+        return module
+    _log_wait(began)
+    return cast(M, fuse(module))
 
 
 def with_narrow_kernel(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
@@ -86,8 +103,9 @@ class CompiledWhenItPays:
                 self.network(x, *others, **keywords)  # It sets up what later calls reuse.
                 with fixed_weights(), work:
                     self.network(x, *others, **keywords)
-            if self.compile or work.pays_to_compile(job):
-                self.network = compile_networks(self.network, job)
+            fusable = x.is_cpu and has_own_kernels(self.network, x.device)
+            if self.compile or work.pays_to_compile(job, fusable):
+                self.network = (with_fused_kernels if fusable else compile_networks)(self.network, job)
             self.compile = False
         return self.network(x, *others, **keywords)
 
@@ -155,8 +173,7 @@ class Compiled:
             compiled = torch.compile(_own(self.function), fullgraph=True, dynamic=False, options=options)
             found = self._try(compiled, arguments)
         _require_close(found, expected, TOLERANCE["reduced" if half or device.type != "cpu" else "float32"])
-        seconds = time.perf_counter() - began
-        log.info("Compiling took %.0f s", seconds, extra={"waited": seconds})
+        _log_wait(began)
         return compiled
 
     def _try(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Tensor]:
@@ -176,6 +193,11 @@ class Compiled:
                 reals = (torch.view_as_real(g.resolve_conj()) if g.is_complex() else g for g in gradients)
                 results.append(torch.cat([real.flatten() for real in reals]))
         return results
+
+
+def _log_wait(began: float) -> None:
+    seconds = time.perf_counter() - began
+    log.info("Compiling took %.0f s", seconds, extra={"waited": seconds})
 
 
 def _own(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -59,14 +59,18 @@ class Work(TorchFunctionMode):
             self.values += 0 if is_view else result.numel()
         return result
 
-    def pays_to_compile(self, job: Job, narrow: bool = False) -> bool:
-        """With `narrow`, only the kernel for narrow products would be compiled."""
+    def pays_to_compile(self, job: Job, own_kernels: bool = False) -> bool:
+        """With `own_kernels`, only an FNO's kernels would be compiled."""
         # Training a step that takes gradients needs second derivatives, which compiled code lacks.
         if (savings := SAVINGS.get(job.device.type)) is None or self.differentiates:
             return False
         values = self.values * job.rows / self.rows
         saved = job.calls * (self.operations * savings.operation + values * savings.value - savings.call)
-        wait = NARROW_WAIT_SECONDS if narrow else WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
+        wait = (
+            NARROW_WAIT_SECONDS
+            if own_kernels
+            else WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
+        )
         gain = saved / wait * (TRAINING_SAVINGS / TRAINING_WAIT if job.training else 1)
         log.debug("Compiling should save %.2g times its wait", gain, extra={"gain": gain})
         return gain > 1

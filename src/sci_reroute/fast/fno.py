@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from neuralop.layers.channel_mlp import ChannelMLP
 from neuralop.layers.fno_block import FNOBlocks
 from neuralop.layers.skip_connections import Flattened1dConv, SoftGating
@@ -13,11 +14,13 @@ from torch import Tensor, nn
 from sci_reroute.fast.pointwise import activate, channel_map, is_float32
 from sci_reroute.fast.products import reshaped
 from sci_reroute.fast.spectral import SpectralLayer, plane, plane_operations
-from sci_reroute.fast.swapping import NARROW, NETWORKS, Precision, is_plain, register, twin
+from sci_reroute.fast.swapping import FUSABLE, NARROW, NETWORKS, Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
 
 # A matrix costs more for each mode that it keeps, and an FFT does not. Past this the FFT wins.
 MOST_OPERATIONS = 200
+# A wider FNO is mostly dense products, which the CPU's fused kernels repeat in the backward pass.
+WIDEST_FUSED = 64
 
 _layers: dict[tuple[Any, ...], tuple[SpectralLayer, tuple[int, ...]] | None] = {}
 
@@ -27,7 +30,7 @@ class FastChannelMLP(ChannelMLP):
 
     def forward(self, x: Tensor) -> Tensor:
         first, *others = self.fcs
-        if not _fits(x, self.in_channels, first.weight):
+        if not is_ordinary(x, self.in_channels, first.weight):
             return super().forward(x)
         y = channel_map(x.flatten(2), first.weight, first.bias)
         for layer in others:
@@ -48,8 +51,12 @@ class FastSpectralConv(SpectralConv):
 
     def prepare(self, x: Tensor) -> tuple[SpectralLayer, Tensor] | None:
         """The matrices and weights for this input, or None if it is better left to neuraloperator."""
-        weight = self.weight.tensor
-        if x.ndim != self.order + 2 or not _fits(x, self.in_channels, weight):
+        known = self.layer_for(x)
+        return known and (known[0], self._weights(self.weight.tensor, arrange, x.dtype, *known[1]))
+
+    def layer_for(self, x: Tensor) -> tuple[SpectralLayer, tuple[int, ...]] | None:
+        """Those matrices, and how many modes they keep on each axis."""
+        if x.ndim != self.order + 2 or not is_ordinary(x, self.in_channels, self.weight.tensor):
             return None
         grid = tuple(x.shape[2:])
         key = grid, tuple(self.n_modes), x.device
@@ -58,8 +65,7 @@ class FastSpectralConv(SpectralConv):
             pays = plane_operations(grid, kept) <= MOST_OPERATIONS
             with torch.inference_mode(False):  # The matrices must serve training too.
                 _layers[key] = (plane(grid, kept, x), kept) if pays else None
-        known = _layers[key]
-        return known and (known[0], self._weights(weight, _arrange, x.dtype, *known[1]))
+        return _layers[key]
 
     def bias_like(self, x: Tensor) -> Tensor:
         y = x.new_empty(x.shape[0], self.out_channels, *x.shape[2:])
@@ -89,13 +95,26 @@ class FastFNOBlocks(FNOBlocks):
         return activate(self.non_linearity, y) if inner else y
 
 
-def _arrange(weight: Tensor, *kept: int) -> Tensor:
-    """From (in, out, *modes) to (*kept modes reversed, in, 2, out). All axes but the last are centred."""
+class FusableFNOBlocks(FastFNOBlocks):
+    """Blocks of the usual form, which a long job on a CPU hands to `sci_reroute.fast.cpu`."""
+
+
+def is_fusable_mlp(mlp: Any) -> bool:
+    return type(mlp) is FastChannelMLP and mlp.non_linearity is F.gelu
+
+
+def kept_weights(weight: Tensor, *kept: int) -> Tensor:
+    """From (in, out, *modes) to (in, out, *kept modes, 2). All axes but the last are centred."""
     last = weight.ndim - 1
     for axis, count in enumerate(kept, 2):
         if spare := weight.shape[axis] - count:
             weight = weight.narrow(axis, 0 if axis == last else spare // 2, count)
-    return torch.view_as_real(weight).permute(*range(last, 1, -1), 0, last + 1, 1)
+    return torch.view_as_real(weight)
+
+
+def arrange(weight: Tensor, *kept: int) -> Tensor:
+    """(*kept modes reversed, in, 2, out)."""
+    return kept_weights(weight, *kept).permute(*range(weight.ndim - 1, 1, -1), 0, weight.ndim, 1)
 
 
 def _add_skip(temporary: Tensor, skip: nn.Module | None, x: Tensor) -> Tensor:
@@ -106,7 +125,7 @@ def _add_skip(temporary: Tensor, skip: nn.Module | None, x: Tensor) -> Tensor:
     return temporary if skip is None else temporary.add_(x)
 
 
-def _fits(x: Tensor, channels: int, weight: Tensor) -> bool:
+def is_ordinary(x: Tensor, channels: int, weight: Tensor) -> bool:
     """Whether x is an ordinary input. Otherwise neuraloperator computes the answer, or the error."""
     single = weight.dtype in (torch.float32, torch.complex64)
     return single and is_float32(x) and x.ndim > 2 and x.shape[1] == channels
@@ -138,7 +157,19 @@ def _convert_blocks(blocks: FNOBlocks, precision: Precision) -> nn.Module:
         and all(is_plain(mlp, FastChannelMLP) for mlp in mlps)
         and all(map(_is_plain_skip, skips))
     )
-    return twin(blocks, FastFNOBlocks) if known else blocks
+    return twin(blocks, FusableFNOBlocks if _is_fusable(blocks) else FastFNOBlocks) if known else blocks
+
+
+def _is_fusable(blocks: Any) -> bool:
+    gates = getattr(blocks, "channel_mlp_skips", None)
+    return (
+        blocks.non_linearity is F.gelu
+        and blocks.in_channels == blocks.out_channels <= WIDEST_FUSED
+        and isinstance(blocks.fno_skips and blocks.fno_skips[0], Flattened1dConv)
+        and all(conv.bias is not None for conv in blocks.convs)
+        and (not blocks.use_channel_mlp or isinstance(gates and gates[0], SoftGating))
+        and all(map(is_fusable_mlp, getattr(blocks, "channel_mlp", [])))
+    )
 
 
 def _is_plain_skip(skip: Any) -> bool:
@@ -148,6 +179,7 @@ def _is_plain_skip(skip: Any) -> bool:
 
 
 NETWORKS.add(FNO)
+FUSABLE.add(FusableFNOBlocks)
 NARROW.update({FastChannelMLP, FastSpectralConv})
 register(ChannelMLP, _convert_mlp)
 register(SpectralConv, _convert_conv)

@@ -16,12 +16,12 @@ class _Rational(NamedTuple):
     denominator: tuple[float, ...]
 
 
-_PHI = _Rational(
+PHI = _Rational(
     5.4,
     (2.33859596e-08, 6.35999792e-06, 0.000164326391, 0.00465087809, 0.0333727423, 0.398942245),
     (1.21656696e-06, 7.2401421e-05, 0.00185900789, 0.0283789698, 0.250319148, 1.0),
 )
-_SLOPE = _Rational(
+SLOPE = _Rational(
     6.0,
     (1.90878801e-07, 3.58503001e-05, 2.42004012e-05, 0.0142091038, -0.0307425969, 0.797884522),
     (8.88728276e-06, 0.000193525177, 0.00352877813, 0.0410649966, 0.294806715, 1.0),
@@ -34,11 +34,11 @@ class RationalGelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.save_for_backward(x)
-        return x * _evaluate(_PHI, x)
+        return x * _evaluate(PHI, x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return gradient * _evaluate(_SLOPE, *ctx.saved_tensors)
+        return gradient * _evaluate(SLOPE, *ctx.saved_tensors)
 
 
 def _evaluate(fit: _Rational, x: Tensor) -> Tensor:

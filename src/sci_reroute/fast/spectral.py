@@ -22,7 +22,7 @@ class Band:
     lowest_degree: int | None = None  # On the sphere, where every m of a degree has the same weights.
 
 
-@dataclass
+@dataclass(eq=False)
 class SpectralLayer:
     """A real Fourier transform of the last axis as (2 m, points) matrices, then the other axes in bands."""
 

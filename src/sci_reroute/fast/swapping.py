@@ -16,6 +16,7 @@ M = TypeVar("M", bound=nn.Module)
 _converters: dict[type, Converter] = {}
 NETWORKS: set[type] = set()  # Whole networks, which can be compiled inside a step that cannot.
 NARROW: set[type] = set()  # Fast layers that gain more on a GPU from a kernel for their products.
+FUSABLE: set[type] = set()  # Those that gain more on a CPU from fused kernels.
 
 
 def register(kind: type, convert: Converter) -> None:

@@ -1,7 +1,7 @@
 """Spectral weights in the layout that a matrix product needs, copied only when they have changed."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 class _Promise(threading.local):
     def __init__(self) -> None:
         self.fixed = False  # torch 2.11 would compile a default on the class into every graph.
+        self.shared: dict[Hashable, Tensor] | None = None
 
 
 _promise = _Promise()
@@ -57,7 +58,9 @@ class ArrangedWeights:
                 kept = _keep(key, parameter, _copy(arrange(parameter, *arguments), dtype))
         if not traced:
             self._kept = kept
-        return kept.arranged if kept else _copy(arrange(parameter, *arguments), dtype)
+        if kept:
+            return kept.arranged
+        return shared(lambda: _copy(arrange(parameter, *arguments), dtype), [parameter], key)
 
 
 @contextmanager
@@ -68,9 +71,35 @@ def fixed_weights() -> Iterator[None]:
     """
     before, _promise.fixed = _promise.fixed, True
     try:
-        yield
+        with shared_weights():
+            yield
     finally:
         _promise.fixed = before
+
+
+@contextmanager
+def shared_weights() -> Iterator[None]:
+    """Let the steps of one forward pass share each copy of their weights, and its way back for gradients."""
+    before, _promise.shared = _promise.shared, {}
+    try:
+        yield
+    finally:
+        _promise.shared = before
+
+
+def shared(copy: Callable[[], Tensor], parameters: Sequence[Tensor], kind: Hashable = None) -> Tensor:
+    """`copy()`, which depends on `parameters` and `kind` alone, made once within `shared_weights`."""
+    if (
+        torch.compiler.is_compiling()
+        or _promise.shared is None
+        or torch._C._are_functorch_transforms_active()
+        or not all(isinstance(each, nn.Parameter) and not each.is_inference() for each in parameters)
+    ):
+        return copy()
+    key = kind, torch.is_grad_enabled(), *((id(each), each._version) for each in parameters)
+    if key not in _promise.shared:
+        _promise.shared[key] = copy()
+    return _promise.shared[key]
 
 
 def _keep(key: Hashable, parameter: Tensor, arranged: Tensor) -> _Kept:
