@@ -65,8 +65,11 @@ def rerouted(pathway=None):
 
 
 def small_fno():
+    """Its identity skip is one that the CPU's own kernels leave to torch.compile."""
     torch.manual_seed(0)
-    return FNO(n_modes=(4, 4), in_channels=2, out_channels=2, hidden_channels=4, n_layers=1)
+    return FNO(
+        n_modes=(4, 4), in_channels=2, out_channels=2, hidden_channels=4, n_layers=1, fno_skip="identity"
+    )
 
 
 def test_only_a_long_job_is_compiled(compiler):

@@ -3,41 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from neuralop.models import FNO, TFNO
-from torch.autograd import forward_ad
+from fnos import assert_same, derivatives, distance, make
+from neuralop.models import TFNO
 
 from sci_reroute.fast import accelerate
-
-
-def distance(found, expected):
-    return float((found - expected).detach().norm() / expected.detach().norm())
-
-
-def make(modes=(6, 6), kind=FNO, **options):
-    torch.manual_seed(0)
-    net = kind(n_modes=modes, in_channels=3, out_channels=2, hidden_channels=8, n_layers=2, **options)
-    for name, parameter in net.named_parameters():
-        # As initialised, the biases swamp the field, and a gate of one would hide its absence.
-        if "bias" in name:
-            parameter.data *= 0.05
-        elif "skips" in name:
-            parameter.data.normal_(0, 0.5)
-    return net
-
-
-def assert_same(net, fast, x, **keywords):
-    x = x.requires_grad_()
-    results = []
-    for module in (net, fast):
-        torch.manual_seed(1)
-        y = module(x, **keywords)
-        loss = (y * torch.randn_like(y)).real.sum()
-        results.append([y, *torch.autograd.grad(loss, [x, *net.parameters()])])
-    for expected, found in zip(*results, strict=True):
-        assert distance(found, expected) < 1e-5
-    torch.manual_seed(1)
-    with torch.no_grad():
-        assert distance(fast(x, **keywords), results[0][0]) < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -116,17 +85,8 @@ def test_a_sample_does_not_depend_on_the_others():
 def test_tangents_second_derivatives_and_vmap():
     net = make()
     x, direction = torch.randn(2, 2, 3, 8, 8)
-
-    def derivatives(module):
-        tangent = torch.func.jvp(module, (x,), (direction,))[1]
-        with forward_ad.dual_level():
-            dual = forward_ad.unpack_dual(module(forward_ad.make_dual(x, direction))).tangent
-        leaf = x.clone().requires_grad_()
-        (slope,) = torch.autograd.grad(module(leaf).square().sum(), leaf, create_graph=True)
-        return tangent, dual, *torch.autograd.grad((slope * direction).sum(), leaf)
-
     fast = accelerate(net)
-    for found, expected in zip(derivatives(fast), derivatives(net), strict=True):
+    for found, expected in zip(derivatives(fast, x, direction), derivatives(net, x, direction), strict=True):
         assert distance(found, expected) < 1e-5
     assert distance(torch.vmap(fast)(x[:, None])[:, 0], net(x)) < 1e-5
 

@@ -126,9 +126,7 @@ def _hold_out(
 def _checked_stepper(
     windows: Windows, device: torch.device, precision: Precision | None, compile: bool | None
 ) -> Stepper:
-    stepper = Stepper(
-        windows.model, device, tile_rows(windows.data, device, training=True), precision, compile
-    )
+    stepper = Stepper(windows.model, device, tile_rows(windows.data, device), precision, compile)
     batch = windows.sample(min(32, stepper.tile)).batch(slice(None), device)
     drivers, prescribed = (
         map_fields(fed, lambda values: values[0]) for fed in (batch.drivers, batch.prescribed)

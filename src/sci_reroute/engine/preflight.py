@@ -18,9 +18,7 @@ from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Work, fixed_weights
 
 # Rows are stepped in tiles: on a CPU to keep activations in cache, on a GPU to bound its memory.
-CELLS_PER_TILE = {"cpu": 2**15, "cuda": 2**19}
-# What a backward pass needs leaves a CPU's cache anyway.
-CELLS_PER_TRAINING_TILE = CELLS_PER_TILE | {"cpu": 2**16}
+CELLS_PER_TILE = {"cpu": 2**16, "cuda": 2**19}
 MOST_ROWS_PER_TILE = {"cpu": 2**12, "cuda": 2**18}
 
 
@@ -50,10 +48,9 @@ def running(model: Emulator, device: str | torch.device | None = None) -> Iterat
             module.training = training
 
 
-def tile_rows(data: Trajectories, device: torch.device, training: bool = False) -> int:
+def tile_rows(data: Trajectories, device: torch.device) -> int:
     kind = "cpu" if device.type == "cpu" else "cuda"
-    cells = (CELLS_PER_TRAINING_TILE if training else CELLS_PER_TILE)[kind]
-    return max(1, min(cells // math.prod(data.grid), MOST_ROWS_PER_TILE[kind]))
+    return max(1, min(CELLS_PER_TILE[kind] // math.prod(data.grid), MOST_ROWS_PER_TILE[kind]))
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """Compile what is safe to compile, check it against the original, and go on without it if that fails.
 
-A user's own Python is never compiled. A step that is library code throughout is compiled whole, and in any
-other step only the known networks are.
+A user's own Python is never compiled. The usual FNO has kernels of its own. Otherwise a step that is library
+code throughout is compiled whole, and in any other step only the known networks are.
 """
 
 import logging

@@ -100,7 +100,8 @@ class FusableFNOBlocks(FastFNOBlocks):
 
 
 def is_fusable_mlp(mlp: Any) -> bool:
-    return type(mlp) is FastChannelMLP and mlp.non_linearity is F.gelu
+    usual = type(mlp) is FastChannelMLP and mlp.non_linearity is F.gelu
+    return usual and all(layer.bias is not None for layer in mlp.fcs)
 
 
 def kept_weights(weight: Tensor, *kept: int) -> Tensor:
@@ -161,14 +162,18 @@ def _convert_blocks(blocks: FNOBlocks, precision: Precision) -> nn.Module:
 
 
 def _is_fusable(blocks: Any) -> bool:
-    gates = getattr(blocks, "channel_mlp_skips", None)
+    def are(kind: type, parts: Any) -> bool:
+        return parts is not None and all(type(part) is kind for part in parts)
+
+    usual_mlp = not blocks.use_channel_mlp or (
+        are(SoftGating, blocks.channel_mlp_skips) and all(map(is_fusable_mlp, blocks.channel_mlp))
+    )
     return (
-        blocks.non_linearity is F.gelu
+        usual_mlp
+        and blocks.non_linearity is F.gelu
         and blocks.in_channels == blocks.out_channels <= WIDEST_FUSED
-        and isinstance(blocks.fno_skips and blocks.fno_skips[0], Flattened1dConv)
+        and are(Flattened1dConv, blocks.fno_skips)
         and all(conv.bias is not None for conv in blocks.convs)
-        and (not blocks.use_channel_mlp or isinstance(gates and gates[0], SoftGating))
-        and all(map(is_fusable_mlp, getattr(blocks, "channel_mlp", [])))
     )
 
 

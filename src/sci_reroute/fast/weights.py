@@ -79,7 +79,7 @@ def fixed_weights() -> Iterator[None]:
 
 @contextmanager
 def shared_weights() -> Iterator[None]:
-    """Let the steps of one forward pass share each copy of their weights, and its way back for gradients."""
+    """Let the steps of a rollout share each copy of their weights. Its gradient then goes back once too."""
     before, _promise.shared = _promise.shared, {}
     try:
         yield

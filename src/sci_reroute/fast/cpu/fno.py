@@ -25,30 +25,30 @@ from sci_reroute.fast.spectral import SpectralLayer, plane
 from sci_reroute.fast.swapping import twin, with_children
 from sci_reroute.fast.weights import shared
 
-Layer = tuple[Tensor, Tensor, bool]  # The weight, the bias, and whether a GELU follows.
+Layer = tuple[Tensor, Tensor, int]  # The weight, the bias, and how many GELUs follow.
 
 
 class FusedChannelMLP(FastChannelMLP):
     def forward(self, x: Tensor) -> Tensor:
         if not (_suits_kernels(x) and is_ordinary(x, self.in_channels, self.fcs[0].weight)):
             return super().forward(x)
-        return Perceptron.apply(*_pack(_layers_of(self, False)), x, None)
+        return Perceptron.apply(*_pack(_layers_of(self, 0)), x, None)
 
 
 class FusedFNOBlocks(FusableFNOBlocks):
     def forward(self, x: Tensor, index: int = 0, output_shape: Any = None) -> Tensor:
-        conv, inner = self.convs[index], index < self.n_layers - 1
+        conv, gelus = self.convs[index], int(index < self.n_layers - 1)
         if output_shape is not None or not (_suits_kernels(x) and (known := conv.layer_for(x))):
             return super().forward(x, index, output_shape)
         if x.ndim == 4:
             filtered, bias = _filter(x, conv.weight.tensor, *known), conv.bias
-        else:
+        else:  # The kernels transform planes only.
             filtered, bias = conv(x), torch.zeros_like(conv.bias)
-        layers, gate = [(self.fno_skips[index].conv.weight, bias, inner)], []
-        if self.use_channel_mlp:
-            layers += _layers_of(self.channel_mlp[index], inner)
-            gate = [self.channel_mlp_skips[index].weight]
-        return Perceptron.apply(*_pack(layers, *gate), x, filtered)
+        skip = self.fno_skips[index].conv.weight
+        if not self.use_channel_mlp:  # The GELUs before and after it both remain.
+            return Perceptron.apply(*_pack([(skip, bias, 2 * gelus)]), x, filtered)
+        layers = [(skip, bias, gelus), *_layers_of(self.channel_mlp[index], gelus)]
+        return Perceptron.apply(*_pack(layers, self.channel_mlp_skips[index].weight), x, filtered)
 
 
 def fuse(module: nn.Module) -> nn.Module:
@@ -62,7 +62,7 @@ def fuse(module: nn.Module) -> nn.Module:
 def rehearse(training: bool) -> tuple[list[Tensor], list[Tensor]]:
     """Compile the kernels. Returns their results on a small case, and torch's."""
     numbers = torch.arange(600, dtype=torch.float32, device="cpu").sin()
-    layers, (x, addend) = np.array([(3, 3, 1), (3, 3, 0)]), numbers.view(2, 2, 3, 5, 10)
+    layers, (x, addend) = np.array([(3, 3, 1), (3, 3, 2)]), numbers.view(2, 2, 3, 5, 10)
     layer, weight = plane((5, 10), (4, 3), x), torch.view_as_complex(numbers[:216].view(3, 3, 4, 3, 2))
     found = [_filter(x, weight, layer, (4, 3))]
     expected = [layer.add_filtered(x, arrange(weight, 4, 3).reshape(12, 3, 6), torch.zeros_like(x))]
@@ -93,13 +93,13 @@ def _suits_kernels(x: Tensor) -> bool:
     return x.is_cpu and not traced and forward_ad._current_level < 0
 
 
-def _layers_of(mlp: Any, activates_last: bool) -> list[Layer]:
+def _layers_of(mlp: Any, last_gelus: int) -> list[Layer]:
     *hidden, last = mlp.fcs
-    return [*((each.weight, each.bias, True) for each in hidden), (last.weight, last.bias, activates_last)]
+    return [*((each.weight, each.bias, 1) for each in hidden), (last.weight, last.bias, last_gelus)]
 
 
 def _pack(layers: list[Layer], *gate: Tensor) -> tuple[ndarray, Tensor]:
-    sizes = np.array([(weight.shape[1], weight.shape[0], activated) for weight, _, activated in layers])
+    sizes = np.array([(weight.shape[1], weight.shape[0], gelus) for weight, _, gelus in layers])
 
     def flatten() -> Tensor:
         matrices = [torch.cat([weight.flatten(1), bias.view(-1, 1)], 1) for weight, bias, _ in layers]

@@ -11,7 +11,7 @@ import torch
 from llvmlite import ir
 from numba import float32, int64, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from torch import Tensor
 
 LANES = 32

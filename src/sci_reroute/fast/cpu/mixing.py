@@ -18,6 +18,8 @@ class Mix(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, conjugate: bool) -> Tensor:
+        if a.shape[1:] != (len(b), *b.shape[2:]):  # The kernel checks no index.
+            raise ValueError(f"Spectra of the shapes {a.shape} and {b.shape} cannot be multiplied.")
         ctx.conjugate = conjugate
         ctx.save_for_backward(a, b)
         y = a.new_empty(len(a), *b.shape[1:])
@@ -29,14 +31,11 @@ class Mix(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        a, b = (each.transpose(0, 1) for each in ctx.saved_tensors)
+        a, b = ctx.saved_tensors
+        of_a = Mix.apply(gradient, b.transpose(0, 1), not ctx.conjugate)
         if ctx.conjugate:
-            return Mix.apply(gradient, b, False), Mix.apply(a, gradient, True), None
-        return (
-            Mix.apply(gradient, b, True),
-            Mix.apply(gradient.transpose(0, 1), a.transpose(0, 1), True).transpose(0, 1),
-            None,
-        )
+            return of_a, Mix.apply(a.transpose(0, 1), gradient, True), None
+        return of_a, Mix.apply(gradient.transpose(0, 1), a, True).transpose(0, 1), None
 
 
 @on_each_thread

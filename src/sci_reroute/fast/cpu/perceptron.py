@@ -22,13 +22,14 @@ POINTS = 256  # In a strip, which has a row for each input and for each output o
 class Perceptron(torch.autograd.Function):
     """h <- GELU(W h + b) for each layer, from h = x. Fields are (sample, channel, *space).
 
-    `layers` has a row of (inputs, outputs, whether it has the GELU) for each. Before its GELU, the first
-    layer adds `addend` and the last adds gate * x. `weights` is each [W, b] in turn, flattened, and then
-    the gate. There may be no addend, and no gate.
+    `layers` has a row of (inputs, outputs, GELUs) for each. A layer has one GELU or none, and the last may
+    have two. Before those, the first layer adds `addend` and the last adds gate * x. `weights` is each
+    [W, b] in turn, flattened, and then the gate. There may be no addend, and no gate.
     """
 
     @staticmethod
     def forward(ctx: Any, layers: ndarray, weights: Tensor, x: Tensor, addend: Tensor | None) -> Tensor:
+        _check_sizes(layers, weights, x, addend)
         ctx.layers = layers
         ctx.save_for_backward(weights, x, addend)
         y, threads = x.new_empty(len(x), layers[-1, 1], *x.shape[2:]), torch.get_num_threads()
@@ -55,19 +56,34 @@ class Perceptron(torch.autograd.Function):
 def in_torch(layers: ndarray, weights: Tensor, x: Tensor, addend: Tensor | None = None) -> Tensor:
     """The same function, one operation at a time."""
     h = x
-    for index, (inputs, outputs, activated) in enumerate(layers.tolist()):
+    for index, (inputs, outputs, gelus) in enumerate(layers.tolist()):
         flat, weights = weights.tensor_split([outputs * (inputs + 1)])
         h = channel_map(h, flat.view(outputs, -1)[:, :-1], flat[inputs :: inputs + 1])
         if index == 0 and addend is not None:
             h = h + addend
         if index == len(layers) - 1 and len(weights):
             h = h + weights.view(-1, *[1] * (x.ndim - 2)) * x
-        h = F.gelu(h) if activated else h
+        for _ in range(gelus):
+            h = F.gelu(h)
     return h
 
 
+def _check_sizes(layers: ndarray, weights: Tensor, x: Tensor, addend: Tensor | None) -> None:
+    """The kernels check no index."""
+    inputs, outputs, _ = layers.T.tolist()
+    gate = len(weights) - sum((each + 1) * made for each, made in zip(inputs, outputs, strict=True))
+    if not (
+        inputs == [x.shape[1], *outputs[:-1]]
+        and (gate == 0 or gate == inputs[0] == outputs[-1])
+        and (addend is None or addend.shape == (len(x), outputs[0], *x.shape[2:]))
+    ):
+        raise ValueError(
+            f"Layers from {inputs} to {outputs} channels do not suit their fields or their gate."
+        )
+
+
 def _rows(layers: ndarray) -> int:
-    return layers[0, 0] + layers[:, 1].sum()
+    return int(layers[0, 0]) + sum(layers[:, 1].tolist())
 
 
 def _fields(x: Tensor, *others: Tensor | None) -> list[ndarray]:
@@ -103,7 +119,7 @@ def _forward_share(
         sample, start = strip // each, strip % each * POINTS
         count = min(POINTS, x.shape[2] - start)
         _evaluate(values, values, layers, weights, x[sample], addend[sample], start, count, len(layers))
-        if layers[-1, 2]:
+        for _ in range(layers[-1, 2]):
             strips.activate(result, result, count)
         strips.write(y[sample], start, result, count)
 
@@ -130,6 +146,9 @@ def _backward_share(
         end = gate = _evaluate(values, sums, layers, weights, x[sample], addend[sample], start, count, needed)
         row = last = len(values) - of_y.shape[1]
         strips.read(gradients[last:], of_y[sample], start, count)
+        if layers[-1, 2] == 2:
+            strips.activate(values[last:], sums[last:], count)
+            strips.scale_by_slope(gradients[last:], values[last:], count)
         for layer in range(len(layers) - 1, -1, -1):
             inputs, outputs = layers[layer, 0], layers[layer, 1]
             of_sum = gradients[row : row + outputs]

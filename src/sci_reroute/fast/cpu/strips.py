@@ -73,12 +73,13 @@ def add_outer(total: ndarray, y: ndarray, x: ndarray, count: int) -> None:
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         for j in range(0, len(x), 2):
             k = min(j + 1, len(x) - 1)
-            aj, bj, cj, dj = total[a, j], total[b, j], total[c, j], total[d, j]
-            ak, bk, ck, dk = total[a, k], total[b, k], total[c, k], total[d, k]
+            aj = bj = cj = dj = ak = bk = ck = dk = np.float32(0)
             for p in range(count):
                 ya, yb, yc, yd, xj, xk = y[a, p], y[b, p], y[c, p], y[d, p], x[j, p], x[k, p]
                 aj, bj, cj, dj = aj + ya * xj, bj + yb * xj, cj + yc * xj, dj + yd * xj
                 ak, bk, ck, dk = ak + ya * xk, bk + yb * xk, ck + yc * xk, dk + yd * xk
+            aj, bj, cj, dj = aj + total[a, j], bj + total[b, j], cj + total[c, j], dj + total[d, j]
+            ak, bk, ck, dk = ak + total[a, k], bk + total[b, k], ck + total[c, k], dk + total[d, k]
             total[a, j], total[b, j], total[c, j], total[d, j] = aj, bj, cj, dj
             total[a, k], total[b, k], total[c, k], total[d, k] = ak, bk, ck, dk
     for a in range(len(y)):
