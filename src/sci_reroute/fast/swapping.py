@@ -93,11 +93,11 @@ def accelerate(module: M, precision: Precision = "default") -> M:
 
     result = visit(module)
     if result is not module:
-        _keep_freed_memory()
+        keep_freed_memory()
     return cast(M, result)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Stop glibc from handing each step's activations back to the system, only to fault them in again.
 
     It keeps up to twice the largest block that was ever freed, counting blocks below 32 MiB

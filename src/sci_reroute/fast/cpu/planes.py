@@ -29,22 +29,27 @@ class PlaneTransform:
 
     def __init__(self, matrix: Tensor, chain: Chain) -> None:
         (lefts, _), (combinations, _) = chain.stages
-        self.orders, self.sums, height = lefts.shape
-        self.grid, modes = (height, matrix.shape[1]), self.orders * combinations.shape[1] // 2
-        self.spectrum = 2, modes + -modes % LANES
+        orders, self.sums, height = lefts.shape
+        self.grid, modes = (height, matrix.shape[1]), orders * combinations.shape[1] // 2
+        self.orders, self.spectrum = orders, (2, modes + -modes % LANES)
+        matrix = matrix.unflatten(0, (-1, 2)).transpose(0, 1).flatten(0, 1)  # All real parts come first.
+        left, combination = lefts[0].contiguous().numpy(), combinations[0]
+        in_spectrum = np.array([(part, k * orders) for k in range(modes // orders) for part in (0, 1)])
+        in_sums = np.array([(j, part * orders) for j in range(self.sums) for part in (0, 1)])
         self.matrices = {
-            False: _arrays(lefts[0], matrix.T, combinations[0]),
-            True: _arrays(lefts[0], matrix, combinations[0].T),
+            False: (left, padded(matrix.T).numpy(), *_pairs(combination, in_spectrum, in_sums)),
+            True: (left, padded(matrix).numpy(), *_pairs(combination.T, in_sums, in_spectrum)),
         }
 
     def __call__(self, x: Tensor, transposed: bool = False) -> Tensor:
         return _Transform.apply(x, self, transposed)
 
 
-def _arrays(left: Tensor, right: Tensor, combination: Tensor) -> list[ndarray]:
-    """No row of the combination has more than two entries. They are kept as their columns and values."""
+def _pairs(combination: Tensor, targets: ndarray, sources: ndarray) -> tuple[ndarray, ndarray]:
+    """No row has more than two entries. For each row: where its result and its two terms lie, and their factors."""
     terms = combination.abs().topk(2).indices
-    return [each.contiguous().numpy() for each in (left, padded(right), terms, combination.gather(1, terms))]
+    places = np.hstack([targets, *sources[terms.T.numpy()]])
+    return places.astype(np.uint64, order="C"), combination.gather(1, terms).numpy()
 
 
 class _Transform(torch.autograd.Function):
@@ -79,7 +84,7 @@ def _transform_share(
     orders: int,
     left: ndarray,
     right: ndarray,
-    terms: ndarray,
+    places: ndarray,
     factors: ndarray,
     scratch: ndarray,
 ) -> None:
@@ -88,7 +93,7 @@ def _transform_share(
     zero, no = np.int64(0), np.bool_(False)
     for index in own_share(len(planes)):
         if transposed:
-            _separate(sums, spectra[index], orders, terms, factors)
+            _combine(sums, spectra[index], orders, places, factors)
             strips.multiply(half, sums[:, : 2 * orders], right, width, no)
         for top in range(0, height, ROWS):
             part, columns = planes[index][top : top + ROWS], left[:, top : top + ROWS]
@@ -103,26 +108,17 @@ def _transform_share(
                 strips.multiply(part, columns.T, half, width, no)
         if not transposed:
             strips.multiply(sums, half[:, :width], right, 2 * orders, no)
-            _combine(spectra[index], sums, orders, terms, factors)
+            store(spectra[index], 0, spectra.shape[2] - LANES, repeat(0.0))  # The padding.
+            store(spectra[index], 1, spectra.shape[2] - LANES, repeat(0.0))
+            _combine(spectra[index], sums, orders, places, factors)
 
 
 @strips.operation
-def _combine(spectrum: ndarray, sums: ndarray, orders: int, terms: ndarray, factors: ndarray) -> None:
-    """The combination's rows are 2 k + part and its columns 2 j + part. `sums` is (j, 2 m + part)."""
-    for part in range(2):
-        store(spectrum, part, spectrum.shape[1] - LANES, repeat(0.0))
-    for row in range(len(terms)):
-        i, j, a, b = terms[row, 0], terms[row, 1], factors[row, 0], factors[row, 1]
-        for m in range(orders):
-            value = a * sums[i >> 1, 2 * m + (i & 1)] + b * sums[j >> 1, 2 * m + (j & 1)]
-            spectrum[row & 1, (row >> 1) * orders + m] = value
-
-
-@strips.operation
-def _separate(sums: ndarray, spectrum: ndarray, orders: int, terms: ndarray, factors: ndarray) -> None:
-    """The transpose of `_combine`."""
-    for row in range(len(terms)):
-        i, j, a, b = terms[row, 0], terms[row, 1], factors[row, 0], factors[row, 1]
-        for m in range(orders):
-            value = a * spectrum[i & 1, (i >> 1) * orders + m] + b * spectrum[j & 1, (j >> 1) * orders + m]
-            sums[row >> 1, 2 * m + (row & 1)] = value
+def _combine(y: ndarray, x: ndarray, orders: int, places: ndarray, factors: ndarray) -> None:
+    """Each place is the (row, column) at which a run over m starts."""
+    for pair in range(len(places)):
+        at = places[pair]
+        i, j, k, p, n, q = at[0], at[1], at[2], at[3], at[4], at[5]
+        a, b = factors[pair, 0], factors[pair, 1]
+        for m in range(np.uint64(orders)):  # Numba would test a signed index for being negative.
+            y[i, j + m] = a * x[k, p + m] + b * x[n, q + m]

@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from sci_reroute.fast.swapping import keep_freed_memory
 from sci_reroute.systems.speed.rows import Row
 from sci_reroute.systems.speed.workload import Evidence, Workload
 
@@ -119,6 +120,7 @@ def _start(row: Row, folder: Path) -> Workload:
     )  # fme's notes on its cluster.
     if row.device == "cpu":
         torch.set_num_threads(min(CPU_THREADS, torch.get_num_threads()))
+        keep_freed_memory()  # For the peer too, whose speed would otherwise depend on what it freed earlier.
     return row.workload(folder)
 
 
