@@ -25,8 +25,9 @@ from sci_reroute.fast import (
     shared_weights,
     with_fused_kernels,
 )
-from sci_reroute.fast.cpu.mixing import Mix
+from sci_reroute.fast.cpu.filtering import Filter
 from sci_reroute.fast.cpu.perceptron import Perceptron
+from sci_reroute.fast.spectral import plane
 from sci_reroute.systems.speed.loops import pathway, waves
 
 CPU = torch.device("cpu")
@@ -151,8 +152,9 @@ def test_sizes_that_do_not_fit_are_refused_before_any_kernel_runs():
     for given_weights, field, addend in [(8, x[:, :2], None), (7, x, None), (11, x, None), (8, x, x)]:
         with pytest.raises(ValueError, match="do not suit"):
             Perceptron.apply(layers, torch.zeros(given_weights), field, addend)
-    with pytest.raises(ValueError, match="cannot be multiplied"):
-        Mix.apply(torch.zeros(1, 3, 2, 32), torch.zeros(2, 2, 2, 32), False)
+    for channels, grid in [(2, (4, 4)), (3, (4, 5))]:
+        with pytest.raises(ValueError, match="do not suit"):
+            Filter.apply(plane((4, 4), (2, 2), x), torch.zeros(3, 3, 2, 32), torch.zeros(1, channels, *grid))
 
 
 @pytest.mark.parametrize("faster", [accelerate, fused])

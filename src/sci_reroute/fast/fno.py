@@ -52,7 +52,7 @@ class FastSpectralConv(SpectralConv):
     def prepare(self, x: Tensor) -> tuple[SpectralLayer, Tensor] | None:
         """The matrices and weights for this input, or None if it is better left to neuraloperator."""
         known = self.layer_for(x)
-        return known and (known[0], self._weights(self.weight.tensor, arrange, x.dtype, *known[1]))
+        return known and (known[0], self._weights(self.weight.tensor, _arrange, x.dtype, *known[1]))
 
     def layer_for(self, x: Tensor) -> tuple[SpectralLayer, tuple[int, ...]] | None:
         """Those matrices, and how many modes they keep on each axis."""
@@ -113,7 +113,7 @@ def kept_weights(weight: Tensor, *kept: int) -> Tensor:
     return torch.view_as_real(weight)
 
 
-def arrange(weight: Tensor, *kept: int) -> Tensor:
+def _arrange(weight: Tensor, *kept: int) -> Tensor:
     """(*kept modes reversed, in, 2, out)."""
     return kept_weights(weight, *kept).permute(*range(weight.ndim - 1, 1, -1), 0, weight.ndim, 1)
 

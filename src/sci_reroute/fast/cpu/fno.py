@@ -1,6 +1,5 @@
 """An FNO's layers, with all that they do at one grid point fused into one kernel."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,19 +8,11 @@ from numpy import ndarray
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from sci_reroute.fast.cpu.filtering import Filter
 from sci_reroute.fast.cpu.lanes import padded
-from sci_reroute.fast.cpu.mixing import Mix
-from sci_reroute.fast.cpu.perceptron import Perceptron, in_torch
-from sci_reroute.fast.cpu.planes import PlaneTransform
-from sci_reroute.fast.fno import (
-    FastChannelMLP,
-    FusableFNOBlocks,
-    arrange,
-    is_fusable_mlp,
-    is_ordinary,
-    kept_weights,
-)
-from sci_reroute.fast.spectral import SpectralLayer, plane
+from sci_reroute.fast.cpu.perceptron import Perceptron
+from sci_reroute.fast.fno import FastChannelMLP, FusableFNOBlocks, is_fusable_mlp, is_ordinary, kept_weights
+from sci_reroute.fast.spectral import plane
 from sci_reroute.fast.swapping import twin, with_children
 from sci_reroute.fast.weights import shared
 
@@ -41,7 +32,9 @@ class FusedFNOBlocks(FusableFNOBlocks):
         if output_shape is not None or not (_suits_kernels(x) and (known := conv.layer_for(x))):
             return super().forward(x, index, output_shape)
         if x.ndim == 4:
-            filtered, bias = _filter(x, conv.weight.tensor, *known), conv.bias
+            (layer, kept), weight = known, conv.weight.tensor
+            weights = shared(lambda: padded(kept_weights(weight, *kept).flatten(2, 3).mT), [weight], kept)
+            filtered, bias = Filter.apply(layer, weights, x), conv.bias
         else:  # The kernels transform planes only.
             filtered, bias = conv(x), torch.zeros_like(conv.bias)
         skip = self.fno_skips[index].conv.weight
@@ -62,29 +55,20 @@ def fuse(module: nn.Module) -> nn.Module:
 def rehearse(training: bool) -> tuple[list[Tensor], list[Tensor]]:
     """Compile the kernels. Returns their results on a small case, and torch's."""
     numbers = torch.arange(600, dtype=torch.float32, device="cpu").sin()
-    layers, (x, addend) = np.array([(3, 3, 1), (3, 3, 2)]), numbers.view(2, 2, 3, 5, 10)
-    layer, weight = plane((5, 10), (4, 3), x), torch.view_as_complex(numbers[:216].view(3, 3, 4, 3, 2))
-    found = [_filter(x, weight, layer, (4, 3))]
-    expected = [layer.add_filtered(x, arrange(weight, 4, 3).reshape(12, 3, 6), torch.zeros_like(x))]
-    given = [each.clone().requires_grad_() for each in (numbers[:27], x, addend)]
+    x, addend = numbers.view(2, 2, 3, 5, 10)
+    cases: list[tuple[Any, ...]] = [
+        (Perceptron, np.array([(3, 3, 1), (3, 3, 2)]), numbers[:27], x, addend),
+        (Filter, plane((5, 10), (4, 3), x), padded(numbers[:216].view(3, 3, 2, 12)), x),
+    ]
+    found: list[Tensor] = []
+    expected: list[Tensor] = []
     with torch.set_grad_enabled(training):
-        for results, perceptron in ((found, Perceptron.apply), (expected, in_torch)):
-            y = perceptron(layers, *given)
-            results += [y.detach(), *(torch.autograd.grad(y, given, y.detach()) if training else [])]
+        for kernel, form, *tensors in cases:
+            given = [each.clone().requires_grad_() for each in tensors]
+            for results, function in ((found, kernel.apply), (expected, kernel.in_torch)):
+                y = function(form, *given)
+                results += [y.detach(), *(torch.autograd.grad(y, given, x) if training else [])]
     return found, expected
-
-
-def _filter(x: Tensor, weight: Tensor, layer: SpectralLayer, kept: tuple[int, ...]) -> Tensor:
-    """The spectral layer on a plane, without its bias."""
-    analysis, synthesis = _transforms(layer)
-    weights = shared(lambda: padded(kept_weights(weight, *kept).flatten(2, 3).mT), [weight], kept)
-    return synthesis(Mix.apply(analysis(x), weights, False), transposed=True)
-
-
-@cache
-def _transforms(layer: SpectralLayer) -> tuple[PlaneTransform, PlaneTransform]:
-    (band,) = layer.bands
-    return PlaneTransform(layer.analysis, band.analysis), PlaneTransform(layer.synthesis, band.synthesis)
 
 
 def _suits_kernels(x: Tensor) -> bool:

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import float32, int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy import ndarray
 from torch import Tensor
 
 LANES = 32
@@ -24,6 +25,11 @@ class _Lanes(types.Type):
 
 _lanes = _Lanes("lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def empty(*shape: int) -> ndarray:
+    """An array that starts on a cache line, as torch's do and NumPy's need not."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
 
 
 def padded(x: Tensor) -> Tensor:

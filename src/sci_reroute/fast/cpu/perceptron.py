@@ -42,7 +42,7 @@ class Perceptron(torch.autograd.Function):
         layers, (weights, x, addend) = ctx.layers, ctx.saved_tensors
         if torch.is_grad_enabled():  # The gradient will be differentiated too.
             given = [each for each in (weights, x, addend) if each is not None]
-            found = torch.func.vjp(lambda *each: in_torch(layers, *each), *given)[1](of_y)
+            found = torch.func.vjp(lambda *each: Perceptron.in_torch(layers, *each), *given)[1](of_y)
             return (None, *found, None)[:4]
         threads = torch.get_num_threads()
         of_weights = x.new_zeros(threads, len(weights))  # Each thread has its own sums.
@@ -52,20 +52,20 @@ class Perceptron(torch.autograd.Function):
         _backward(threads, (layers, weights.numpy(force=True), *fields, of_weights.numpy(), scratch))
         return None, of_weights.sum(0), of_x, of_addend
 
-
-def in_torch(layers: ndarray, weights: Tensor, x: Tensor, addend: Tensor | None = None) -> Tensor:
-    """The same function, one operation at a time."""
-    h = x
-    for index, (inputs, outputs, gelus) in enumerate(layers.tolist()):
-        flat, weights = weights.tensor_split([outputs * (inputs + 1)])
-        h = channel_map(h, flat.view(outputs, -1)[:, :-1], flat[inputs :: inputs + 1])
-        if index == 0 and addend is not None:
-            h = h + addend
-        if index == len(layers) - 1 and len(weights):
-            h = h + weights.view(-1, *[1] * (x.ndim - 2)) * x
-        for _ in range(gelus):
-            h = F.gelu(h)
-    return h
+    @staticmethod
+    def in_torch(layers: ndarray, weights: Tensor, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        """The same function, one operation at a time."""
+        h = x
+        for index, (inputs, outputs, gelus) in enumerate(layers.tolist()):
+            flat, weights = weights.tensor_split([outputs * (inputs + 1)])
+            h = channel_map(h, flat.view(outputs, -1)[:, :-1], flat[inputs :: inputs + 1])
+            if index == 0 and addend is not None:
+                h = h + addend
+            if index == len(layers) - 1 and len(weights):
+                h = h + weights.view(-1, *[1] * (x.ndim - 2)) * x
+            for _ in range(gelus):
+                h = F.gelu(h)
+        return h
 
 
 def _check_sizes(layers: ndarray, weights: Tensor, x: Tensor, addend: Tensor | None) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sci_reroute.fast.chains import Chain
 from sci_reroute.fast.cpu import strips
-from sci_reroute.fast.cpu.lanes import LANES, padded, repeat, store
+from sci_reroute.fast.cpu.lanes import LANES, empty, padded, repeat, store
 from sci_reroute.fast.cpu.threads import on_each_thread, own_share, thread
 
 ROWS = 32  # Of a plane, in a strip.
@@ -41,8 +41,13 @@ class PlaneTransform:
             True: (left, padded(matrix).numpy(), *_pairs(combination.T, in_sums, in_spectrum)),
         }
 
-    def __call__(self, x: Tensor, transposed: bool = False) -> Tensor:
-        return _Transform.apply(x, self, transposed)
+    def __call__(self, x: ndarray, transposed: bool = False) -> ndarray:
+        y = empty(*x.shape[:2], *(self.grid if transposed else self.spectrum))
+        planes, spectra = (each.reshape(-1, *each.shape[2:]) for each in ((y, x) if transposed else (x, y)))
+        threads = torch.get_num_threads()
+        scratch = strips.allocate(threads, 2 * self.sums + ROWS, points=max(self.grid[1], 2 * self.orders))
+        _transform(threads, (planes, spectra, transposed, self.orders, *self.matrices[transposed], scratch))
+        return y
 
 
 def _pairs(combination: Tensor, targets: ndarray, sources: ndarray) -> tuple[ndarray, ndarray]:
@@ -50,24 +55,6 @@ def _pairs(combination: Tensor, targets: ndarray, sources: ndarray) -> tuple[nda
     terms = combination.abs().topk(2).indices
     places = np.hstack([targets, *sources[terms.T.numpy()]])
     return places.astype(np.uint64, order="C"), combination.gather(1, terms).numpy()
-
-
-class _Transform(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, transform: PlaneTransform, transposed: bool) -> Tensor:
-        ctx.transform, ctx.transposed = transform, transposed
-        y = x.new_empty(*x.shape[:2], *(transform.grid if transposed else transform.spectrum))
-        pair = [each.reshape(-1, *each.shape[2:]) for each in (x.contiguous().numpy(force=True), y.numpy())]
-        planes, spectra = reversed(pair) if transposed else pair
-        threads, longest = torch.get_num_threads(), max(transform.grid[1], 2 * transform.orders)
-        scratch = strips.allocate(threads, 2 * transform.sums + ROWS, points=longest)
-        matrices = transform.matrices[transposed]
-        _transform(threads, (planes, spectra, transposed, transform.orders, *matrices, scratch))
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.transform(gradient, not ctx.transposed), None, None
 
 
 @njit(nogil=True, cache=True)

@@ -7,11 +7,10 @@ overwritten. No index is checked.
 from typing import Any
 
 import numpy as np
-import torch
 from numba import njit
 from numpy import ndarray
 
-from sci_reroute.fast.cpu.lanes import LANES, load, repeat, store
+from sci_reroute.fast.cpu.lanes import LANES, empty, load, repeat, store
 from sci_reroute.fast.gelu import PHI, SLOPE
 
 _PHI, _SLOPE = tuple(PHI), tuple(SLOPE)
@@ -25,9 +24,8 @@ _sum = njit(**_OPTIONS, fastmath={"contract", "reassoc"})
 
 
 def allocate(*rows: int, points: int) -> ndarray:
-    """Strips, aligned by torch. Rows that were a power of two apart would evict each other from the cache."""
-    pitch = points + -points % LANES + 16
-    return torch.empty(*rows, pitch, dtype=torch.float32, device="cpu").numpy()
+    """Strips. Rows that were a power of two apart would evict each other from the cache."""
+    return empty(*rows, points + -points % LANES + 16)
 
 
 @operation
