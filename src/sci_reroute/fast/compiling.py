@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch._functorch import config as autograd_config
 
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.nests import kind_of, map_tensors, tensors_of
@@ -23,6 +24,8 @@ from sci_reroute.fast.weights import fixed_weights
 LIBRARIES = {"torch", "neuralop", "tltorch", "fme", "sci_reroute"}
 # Of a tensor's spread. A budget's residual magnifies rounding to 1e-4, and products in fewer bits go further.
 TOLERANCE = {"float32": 2e-3, "reduced": 5e-2}
+# Just under 1, the backward pass works out norms, activations and rearranged weights again, but no product.
+MEMORY_BUDGET = {"cuda": 0.95}
 
 M = TypeVar("M", bound=nn.Module)
 log = logging.getLogger("sci_reroute")
@@ -168,7 +171,11 @@ class Compiled:
         half = any(getattr(part, "precision", None) == "half" for part in self.module.modules())
         expected = self._try(self.function, arguments)
         # Without the patch torch traces a second time, once it finds that the floats are constants.
-        with warnings.catch_warnings(), torch._dynamo.config.patch(specialize_float=True):
+        with (
+            warnings.catch_warnings(),
+            torch._dynamo.config.patch(specialize_float=True),
+            autograd_config.patch(activation_memory_budget=MEMORY_BUDGET.get(device.type, 1.0)),
+        ):
             warnings.simplefilter("ignore")
             compiled = torch.compile(_own(self.function), fullgraph=True, dynamic=False, options=options)
             found = self._try(compiled, arguments)

@@ -61,7 +61,7 @@ ROWS = [
     _sweep("mlp-sweep", _MLP, 8, 31, 4000, target=1.0, repeats=3),
     _finetune("mlp-finetune", _MLP, 128, 1, 1000, target=1.0, repeats=3),
     _sweep("fno-32-sweep", _FNO_32, 2, 63, 60, target=2.5, long_job=10**6 // 128),
-    _finetune("fno-32-finetune", _FNO_32, 16, 2, 288, target=2.5, **_LONG),
+    _finetune("fno-32-finetune", _FNO_32, 16, 2, 576, target=2.5, **_LONG),
     _sweep("fno-128-sweep", _FNO_128, 1, 15, 120, target=2.5, long_job=10**6 // 16),
     _finetune("fno-128-finetune", _FNO_128, 4, 2, 96, target=2.5, **_LONG),
     Row("ace-rollout", "climate.Rollout", _SMALL_ACE, 240, target=2.0, long_job=STEPS_IN_81_YEARS),
