@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -193,3 +194,9 @@ def test_files_of_the_first_format_still_open(data):
     assert model.reference == {CO2: 345e-6} and model.gains == {CO2: 0.5}
     effect = rr.what_if(model, ace.rollout_data(model, data, steps=1), {CO2: lambda co2: 2 * co2}).effect
     np.testing.assert_allclose(effect["ULWRFtoa"][0, 1], -0.5 * 2.93, atol=0.01)
+
+
+def test_a_what_if_folder_of_the_first_format_still_opens(tmp_path):
+    shutil.unpack_archive(FIXTURES / "what-if-1.tar.xz", tmp_path)
+    effect = ace.open_results(tmp_path)["rerouted"].effect["ULWRFtoa"]
+    np.testing.assert_allclose(effect.isel(time=1), -0.5 * 2.93, atol=0.01)

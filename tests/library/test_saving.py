@@ -1,6 +1,8 @@
 """Saved models reproduce their outputs, and what does not fit is refused with nothing lost."""
 
 import json
+import logging
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -122,3 +124,30 @@ def test_version_1_files_still_open():
     recomputed = rr.what_if(rr.load(FIXTURES / "model-v1"), DATA, {"a": 2.1}, steps=3)
     np.testing.assert_allclose(recomputed.effect["x"], stored.effect["x"], atol=1e-4)
     assert abs(stored.effect["x"]).max() > 0.1
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    """Two jobs on model-v1, each stopped part of the way: a fine-tune after 6 updates and a what-if after 4 steps."""
+    folder = shutil.copytree(FIXTURES / "stopped-v1", tmp_path / "stopped")
+    return folder, xr.load_dataset(folder / "data.nc")
+
+
+def test_a_version_1_checkpoint_resumes(stopped, caplog):
+    (folder, data), unbroken, resumed = (
+        stopped,
+        rr.load(FIXTURES / "model-v1"),
+        rr.load(FIXTURES / "model-v1"),
+    )
+    expected = rr.finetune(unbroken, data, updates=12, batch_size=8)
+    with caplog.at_level(logging.INFO, "sci_reroute"):
+        found = rr.finetune(resumed, data, updates=12, batch_size=8, out=folder / "training")
+    assert "update 7 of" in caplog.text and "update 6 of" not in caplog.text
+    np.testing.assert_allclose(found["validation_loss"], expected["validation_loss"], rtol=1e-2)
+
+
+def test_a_version_1_restart_resumes(stopped):
+    (folder, data), model = stopped, rr.load(FIXTURES / "model-v1")
+    assert rr.open_answer(folder / "answer.nc").effect.sizes["time"] == 5
+    found = rr.what_if(model, data, {"a": 2.1}, out=folder / "answer.nc")
+    xr.testing.assert_allclose(found.effect, rr.what_if(model, data, {"a": 2.1}).effect, atol=1e-4)
