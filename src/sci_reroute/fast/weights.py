@@ -12,7 +12,7 @@ from torch import Tensor, nn
 class _Promise(threading.local):
     def __init__(self) -> None:
         self.fixed = False  # torch 2.11 would compile a default on the class into every graph.
-        self.shared: dict[Hashable, Tensor] | None = None
+        self.shared: dict[Hashable, tuple[Tensor, Sequence[Tensor]]] | None = None
 
 
 _promise = _Promise()
@@ -98,8 +98,8 @@ def shared(copy: Callable[[], Tensor], parameters: Sequence[Tensor], kind: Hasha
         return copy()
     key = kind, torch.is_grad_enabled(), *((id(each), each._version) for each in parameters)
     if key not in _promise.shared:
-        _promise.shared[key] = copy()
-    return _promise.shared[key]
+        _promise.shared[key] = copy(), parameters  # Held, so that no other tensor gets their ids.
+    return _promise.shared[key][0]
 
 
 def _keep(key: Hashable, parameter: Tensor, arranged: Tensor) -> _Kept:

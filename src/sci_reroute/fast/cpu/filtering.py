@@ -69,7 +69,7 @@ def _multiply_share(y: ndarray, a: ndarray, b: ndarray, sign: float) -> None:
             for k in range(len(b)):
                 p, q = load(a[row, k], 0, mode), load(a[row, k], 1, mode)
                 r, s = load(b[k, column], 0, mode), sign * load(b[k, column], 1, mode)
-                real, imaginary = real + p * r - q * s, imaginary + q * r + p * s
+                real, imaginary = real + p * r - q * s, imaginary + q * r + p * s  # (p + iq)(r + is)
             store(y[row, column], 0, mode, real)
             store(y[row, column], 1, mode, imaginary)
 

@@ -51,7 +51,7 @@ class PlaneTransform:
 
 
 def _pairs(combination: Tensor, targets: ndarray, sources: ndarray) -> tuple[ndarray, ndarray]:
-    """No row has more than two entries. For each row: where its result and its two terms lie, and their factors."""
+    """For each row, which has two entries at most: where its result and its terms lie, and their factors."""
     terms = combination.abs().topk(2).indices
     places = np.hstack([targets, *sources[terms.T.numpy()]])
     return places.astype(np.uint64, order="C"), combination.gather(1, terms).numpy()
@@ -75,6 +75,7 @@ def _transform_share(
     factors: ndarray,
     scratch: ndarray,
 ) -> None:
+    """`half` holds left X, or going back U right^T: the plane with only its last axis in space."""
     own, (_, height, width) = scratch[thread()], planes.shape
     sums, half, strip = own[: len(left)], own[len(left) : 2 * len(left)], own[2 * len(left) :]
     zero, no = np.int64(0), np.bool_(False)
