@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sci_reroute.errors import ReRouteError
-from sci_reroute.systems.speed import benchmark, loops
+from sci_reroute.systems.speed import benchmark, loops, timing
 from sci_reroute.systems.speed.rows import Row
 from sci_reroute.systems.speed.timing import Timing
 from sci_reroute.systems.speed.workload import distance
@@ -60,3 +60,23 @@ def test_rerunning_some_rows_keeps_the_others(tmp_path, monkeypatch):
     assert rows == earlier
     with pytest.raises(ReRouteError, match="found 'fno-64'"):
         benchmark.choose(["fno-64"])
+
+
+def test_the_sides_take_turns_and_only_the_cold_compiler_counts(tmp_path, monkeypatch):
+    row, order = Row("row", "loops.Sweep", {}, 11, long_job=100), []
+    steps = iter(
+        [4, 3, 1, 8, 6, 2, 4, 3, 9]
+    )  # The machine is slow for one turn, and for one side in the next.
+
+    def apart(function, row, folder, *arguments):
+        if function is timing.prepare:
+            return None
+        order.append(function.__name__ + "_compiled" * (True in arguments))
+        waited = (60 if len(order) == 3 else 5) if True in arguments else 0
+        return Timing(0, next(steps), 1, waited, 0, 50, None, {"outputs": np.ones(2)})
+
+    monkeypatch.setattr(benchmark, "_apart", apart)
+    result = benchmark.measure(row, tmp_path)
+    assert order == ["time_peer", "time_ours", "time_ours_compiled"] * 3
+    assert result["ratio"] == 400 / 260
+    assert result["ratio_in_each_turn"] == [400 / 160, 800 / 260, 400 / 960]

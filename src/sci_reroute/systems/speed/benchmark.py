@@ -10,6 +10,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, TypeVar
@@ -67,24 +68,38 @@ def run_half(checkpoint: Path, data: Path, out: Path) -> list[dict[str, Any]]:
 
 def measure(row: Row, folder: Path) -> dict[str, Any]:
     batch = _apart(timing.prepare, row, folder)
-    sides = {
-        "peer": _apart(timing.time_peer, row, folder, batch),
-        "ours": _apart(timing.time_ours, row, folder),
-    }
-    if row.long_job:
-        try:
-            sides["compiled"] = _apart(timing.time_ours, row, folder, "default", True)
-            if row.half_target:
-                sides["half"] = _apart(timing.time_ours, row, folder, "half", True)
-        except ChildProcessError:  # A long job is then judged as it would run here, uncompiled.
-            pass
+    turns = _take_turns(row, folder, batch)
+    sides = {name: Timing.typical(each) for name, each in turns.items()}
     strict = (
         sides["peer"].evidence if row.device == "cpu" else _apart(timing.strict_evidence, row, folder, batch)
     )
     result = compare(row, sides, strict) | {"peers_batch": batch}
+    alone = (dict(zip(turns, each, strict=True)) for each in zip(*turns.values(), strict=True))
+    result["ratio_in_each_turn"] = [compare(row, each, strict)["ratio"] for each in alone]
     if row.kind == "loops.Finetune" and row.target:
         result["soap"] = _apart(timing.time_soap, row, folder, sides["peer"].loss)
     return result
+
+
+def _take_turns(row: Row, folder: Path, batch: int | None) -> dict[str, list[Timing]]:
+    """The sides alternate, so that a change in the machine's speed falls on them all."""
+    timers: dict[str, tuple[Any, ...]] = {"peer": (timing.time_peer, batch), "ours": (timing.time_ours,)}
+    if row.long_job:
+        timers["compiled"] = timing.time_ours, "default", True
+    if row.half_target:
+        timers["half"] = timing.time_ours, "half", True
+    turns: dict[str, list[Timing]] = {name: [] for name in timers}
+    for _ in range(row.turns):
+        for name in list(turns):
+            function, *arguments = timers[name]
+            try:
+                turns[name].append(_apart(function, row, folder, *arguments))
+            except ChildProcessError:  # A long job is then judged as it would run here, uncompiled.
+                del turns[name]
+    # Only the first turn finds the compiler's cache empty.
+    return {
+        name: [replace(turn, compiling=each[0].compiling) for turn in each] for name, each in turns.items()
+    }
 
 
 def compare(row: Row, sides: dict[str, Timing], strict: Evidence) -> dict[str, Any]:

@@ -26,7 +26,11 @@ class Row:
     long_job: int | None = None
     device: str = "cpu"
     half_target: float | None = None
-    repeats: int = 1
+
+    @property
+    def turns(self) -> int:
+        """How often each side is timed. Shared cores change speed from minute to minute."""
+        return 1 if self.device == "cuda" else 5 if self.target else 3
 
     @property
     def module(self) -> str:
@@ -57,17 +61,17 @@ _GPU: dict[str, Any] = {"device": "cuda", "target": 5.0}
 
 # A long sweep is a million steps in all.
 ROWS = [
-    _sweep("mlp-what-if", _MLP, 1, 1, 10_000, target=1.0, repeats=3),
-    _sweep("mlp-sweep", _MLP, 8, 31, 4000, target=1.0, repeats=3),
-    _finetune("mlp-finetune", _MLP, 128, 1, 1000, target=1.0, repeats=3),
+    _sweep("mlp-what-if", _MLP, 1, 1, 10_000, target=1.0),
+    _sweep("mlp-sweep", _MLP, 8, 31, 4000, target=1.0),
+    _finetune("mlp-finetune", _MLP, 128, 1, 1000, target=1.0),
     _sweep("fno-32-sweep", _FNO_32, 2, 63, 60, target=2.5, long_job=10**6 // 128),
-    _finetune("fno-32-finetune", _FNO_32, 16, 2, 576, target=2.5, **_LONG),
-    _sweep("fno-128-sweep", _FNO_128, 1, 15, 120, target=2.5, long_job=10**6 // 16),
-    _finetune("fno-128-finetune", _FNO_128, 4, 2, 96, target=2.5, **_LONG),
+    _finetune("fno-32-finetune", _FNO_32, 16, 2, 288, target=2.5, **_LONG),
+    _sweep("fno-128-sweep", _FNO_128, 1, 15, 40, target=2.5, long_job=10**6 // 16),
+    _finetune("fno-128-finetune", _FNO_128, 4, 2, 64, target=2.5, **_LONG),
     Row("ace-rollout", "climate.Rollout", _SMALL_ACE, 240, target=2.0, long_job=STEPS_IN_81_YEARS),
     Row("ace-finetune", "climate.Finetune", _SMALL_ACE, 48, target=2.0, **_LONG),
-    _sweep("other-mlp-sweep", _OTHER_MLP, 50, 59, 500, repeats=3),
-    _finetune("other-mlp-finetune", _OTHER_MLP, 50, 5, 500, repeats=3),
+    _sweep("other-mlp-sweep", _OTHER_MLP, 50, 59, 500),
+    _finetune("other-mlp-finetune", _OTHER_MLP, 50, 5, 500),
     _sweep("other-fno-sweep", _OTHER_FNO, 3, 10, 30),
     _finetune("other-fno-finetune", _OTHER_FNO, 6, 3, 16),
     Row("other-ace-rollout", "climate.Rollout", _OTHER_ACE, 120),

@@ -6,7 +6,7 @@ import resource
 import statistics
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,13 @@ class Timing:
     compiles_from: float | None  # How many steps a job needs to be compiled by default.
     loss: float | None
     evidence: Evidence
+
+    @staticmethod
+    def typical(turns: "list[Timing]") -> "Timing":
+        """The median times, and the rest of the first turn."""
+        times = ("startup", "each", "whole_call")
+        medians: Any = {name: statistics.median(getattr(turn, name) for turn in turns) for name in times}
+        return replace(turns[0], **medians)
 
     def job(self, count: int) -> float:
         """The seconds that a job of another length would take, from a cold start."""
@@ -140,8 +147,7 @@ def _measure(
         startup = whole_call - listener.waited - row.count * each
     else:
         first_call, one_step_call = _time(workload, short, 1), _time(workload, short, 1)
-        calls = [_time(workload, full, row.count) for _ in range(1 if compiled else row.repeats)]
-        whole_call = statistics.median(calls)
+        whole_call = _time(workload, full, row.count)
         each = (whole_call - listener.waited - one_step_call) / (row.count - 1)
         startup = max(0, first_call - each)
     if compiled and (listener.failed or not listener.waited):
