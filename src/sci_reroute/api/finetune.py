@@ -60,7 +60,7 @@ def finetune(
         skip_missing: train around missing drivers instead of refusing them. Missing targets are always masked.
         out: a folder for checkpoints and the final model. The same call resumes from it.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
-        compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
+        compile: whether to compile the step. By default, only where the job is long enough to gain.
 
     Returns:
         The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept.

@@ -71,7 +71,7 @@ def what_if(
         chunk: steps held in memory at once. It never changes a trajectory.
         batch_size: rows given to the emulator at once. It changes rounding alone.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
-        compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
+        compile: whether to compile the step. By default, only where the job is long enough to gain.
     """
     trajectories = trajectories_for(model, data)
     names = _kept_outputs(model, variables)
