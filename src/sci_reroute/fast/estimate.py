@@ -66,11 +66,8 @@ class Work(TorchFunctionMode):
             return False
         values = self.values * job.rows / self.rows
         saved = job.calls * (self.operations * savings.operation + values * savings.value - savings.call)
-        wait = (
-            KERNEL_WAIT_SECONDS
-            if own_kernels
-            else WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
-        )
+        tracing = WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
+        wait = KERNEL_WAIT_SECONDS if own_kernels else tracing
         gain = saved / wait * (TRAINING_SAVINGS / TRAINING_WAIT if job.training else 1)
         log.debug("Compiling should save %.2g times its wait", gain, extra={"gain": gain})
         return gain > 1

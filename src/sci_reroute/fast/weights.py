@@ -92,6 +92,7 @@ def shared(copy: Callable[[], Tensor], parameters: Sequence[Tensor], kind: Hasha
     if (
         torch.compiler.is_compiling()
         or _promise.shared is None
+        or (_promise.fixed and parameters[0].is_cuda)  # A step's CUDA graph would outlive the copy.
         or torch._C._are_functorch_transforms_active()
         or not all(isinstance(each, nn.Parameter) and not each.is_inference() for each in parameters)
     ):

@@ -94,11 +94,8 @@ def strict_evidence(row: Row, folder: Path, batch: int | None) -> Evidence:
 
 def time_ours(row: Row, folder: Path, precision: str = "default", compiled: bool = False) -> Timing:
     workload = _start(row, folder)
-    for cache in (
-        "TORCHINDUCTOR_CACHE_DIR",
-        "TRITON_CACHE_DIR",
-        "NUMBA_CACHE_DIR",
-    ):  # Nothing from earlier jobs.
+    # Nothing is kept from earlier jobs, but a side's later turns find what its first compiled.
+    for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR"):
         os.environ[cache] = str(folder / f"compiler-{precision}-{compiled}")
     call = partial(workload.ours, precision=precision)
     return _measure(row, workload, call, partial(call, compile=True) if compiled else call, compiled)
