@@ -9,6 +9,10 @@ def distance(found, expected):
     return float((found - expected).detach().norm() / expected.detach().norm())
 
 
+def all_close(found, expected):
+    return all(distance(*pair) < 1e-5 for pair in zip(found, expected, strict=True))
+
+
 def make(modes=(6, 6), kind=FNO, **options):
     torch.manual_seed(0)
     net = kind(n_modes=modes, in_channels=3, out_channels=2, hidden_channels=8, n_layers=2, **options)

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import xarray as xr
-from fnos import assert_same, derivatives, distance, make
+from fnos import all_close, assert_same, derivatives, distance, make
 from hypothesis import given
 from hypothesis import strategies as st
 from neuralop.models import FNO
@@ -100,7 +100,7 @@ def test_any_sizes_agree(batch, height, width, rows, columns, channels, threads,
             results.append((y, torch.cat([each.flatten().cfloat() for each in gradients])))
     finally:
         torch.set_num_threads(before)
-    assert max(map(distance, *results)) < 1e-5
+    assert all_close(*results)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_calls_that_the_kernels_do_not_take():
 def test_tangents_second_derivatives_and_vmap():
     net = make()
     fast, (x, direction) = fused(net), torch.randn(2, 2, 3, 8, 8)
-    assert max(map(distance, derivatives(fast, x, direction), derivatives(net, x, direction))) < 1e-5
+    assert all_close(derivatives(fast, x, direction), derivatives(net, x, direction))
     assert distance(torch.vmap(fast)(x[:, None])[:, 0], net(x)) < 1e-5
 
 
@@ -167,7 +167,7 @@ def test_steps_that_share_their_weights_have_the_same_gradients_and_see_a_change
             found, expected = (
                 torch.autograd.grad(f(f(x)).square().sum(), net.parameters()) for f in (fast, net)
             )
-            assert max(map(distance, found, expected)) < 1e-5
+            assert all_close(found, expected)
             with torch.no_grad():
                 for parameter in net.parameters():
                     parameter.mul_(1.5)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from fnos import distance
 
 pytest.importorskip("fme")
 
@@ -47,10 +48,6 @@ def with_gradients(module, x):
     module.zero_grad()
     (y * torch.randn_like(y)).sum().backward()
     return y.detach(), x.grad, *(parameter.grad for parameter in module.parameters())
-
-
-def distance(found, expected):
-    return float((found - expected).norm() / expected.norm())
 
 
 def fast_blocks(module):

@@ -62,7 +62,7 @@ def with_fused_kernels(module: M, job: Job) -> M:
 
         _require_close(*rehearse(job.training), TOLERANCE["float32"])
     except Exception as error:  # Numba does not know this CPU, or torch's OpenMP lacks the call.
-        log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
+        _log_failure(error)
         return module
     _log_wait(began)
     return cast(M, fuse(module))
@@ -78,7 +78,7 @@ def with_narrow_kernel(function: Callable[..., Any], device: torch.device) -> Ca
             [NarrowProduct.apply(numbers, numbers, None)], [numbers @ numbers], TOLERANCE["float32"]
         )
     except Exception as error:  # Triton is missing, has no C compiler, or does not know this GPU.
-        log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
+        _log_failure(error)
         return function
     log.info("Compiling the products of an FNO")
     return narrow_products(NarrowProduct.apply)(function)
@@ -143,7 +143,7 @@ class Compiled:
                     return self._compiled(*map_tensors(self._standardise, arguments))
                 except Exception as error:  # A mistake in the step itself is raised again by the fallback.
                     self.failed = True
-                    log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
+                    _log_failure(error)
         return self.fallback(*arguments, **keywords)
 
     def _is_usual(self, arguments: tuple[Any, ...]) -> bool:
@@ -200,6 +200,10 @@ class Compiled:
                 reals = (torch.view_as_real(g.resolve_conj()) if g.is_complex() else g for g in gradients)
                 results.append(torch.cat([real.flatten() for real in reals]))
         return results
+
+
+def _log_failure(error: Exception) -> None:
+    log.info("Going on without compiling it: %.500r", error, extra={"failed": True})
 
 
 def _log_wait(began: float) -> None:

@@ -44,10 +44,11 @@ class RationalGelu(torch.autograd.Function):
 def _evaluate(fit: _Rational, x: Tensor) -> Tensor:
     x = x.clamp(-fit.limit, fit.limit)
     square = x * x
-    return 0.5 + x * _polynomial(fit.numerator, square) / _polynomial(fit.denominator, square)
+    return 0.5 + x * polynomial(fit.numerator, square) / polynomial(fit.denominator, square)
 
 
-def _polynomial(coefficients: tuple[float, ...], x: Tensor) -> Tensor:
+def polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+    """Horner's rule, for a tensor or for a Numba kernel's lanes."""
     total = coefficients[0] * x + coefficients[1]
     for coefficient in coefficients[2:]:
         total = total * x + coefficient

@@ -11,7 +11,7 @@ from numba import njit
 from numpy import ndarray
 
 from sci_reroute.fast.cpu.lanes import LANES, empty, load, repeat, store
-from sci_reroute.fast.gelu import PHI, SLOPE
+from sci_reroute.fast.gelu import PHI, SLOPE, polynomial
 
 _PHI, _SLOPE = tuple(PHI), tuple(SLOPE)
 
@@ -19,8 +19,9 @@ _PHI, _SLOPE = tuple(PHI), tuple(SLOPE)
 # passing np.int64(0) for 0: Numba compiles a function anew for each literal.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": True, "_nrt": False}
 operation = njit(**_OPTIONS)
-inlined = njit(**_OPTIONS, forceinline=True)
+_inlined = njit(**_OPTIONS, forceinline=True)
 _sum = njit(**_OPTIONS, fastmath={"contract", "reassoc"})
+_polynomial = _inlined(polynomial)
 
 
 def allocate(*rows: int, points: int) -> ndarray:
@@ -121,16 +122,8 @@ def scale_by_slope(y: ndarray, x: ndarray, count: int) -> None:
             store(y, c, p, load(y, c, p) * _rational(_SLOPE, load(x, c, p)))
 
 
-@inlined
+@_inlined
 def _rational(fit: Any, x: Any) -> Any:
     limit, numerator, denominator = fit
     x = max(min(x, limit), -limit)
     return 0.5 + x * _polynomial(numerator, x * x) / _polynomial(denominator, x * x)
-
-
-@inlined
-def _polynomial(coefficients: Any, x: Any) -> Any:
-    total = coefficients[0] * x + coefficients[1]
-    for coefficient in coefficients[2:]:
-        total = total * x + coefficient
-    return total
