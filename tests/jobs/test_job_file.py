@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from jobs.commands import JOB, invoke, reroute, write_job
 
 from sci_reroute import ReRouteError
-from sci_reroute.cli.job.document import read_document
-from sci_reroute.cli.job.origin import read_job
+from sci_reroute.jobs.document import read_document
+from sci_reroute.jobs.origin import read_job
 
 START = "data: runs.csv\nemulator: {inputs: [x, b], outputs: x}\n"
 

@@ -9,9 +9,9 @@ from jobs.commands import JOB, invoke, reroute, table_of, write_job
 from toys import relax, relaxation_data
 
 import sci_reroute as rr
-from sci_reroute.cli.job import finished
-from sci_reroute.cli.job.folder import RunFolder
 from sci_reroute.engine.checkpoints import Checkpoints
+from sci_reroute.jobs import finished
+from sci_reroute.jobs.folder import RunFolder
 
 QUERY = {"queries": {"high": {"set": {"b": 0.9}, "steps": 3}}}
 TOLERANCE = 0.15  # Against effects of up to 16.

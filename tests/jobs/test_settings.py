@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sci_reroute import ReRouteError
-from sci_reroute.cli.job.origin import Origin, split_assignments
-from sci_reroute.cli.job.scenarios import read_scenario
-from sci_reroute.cli.job.schema import Source
-from sci_reroute.cli.job.settings import read_settings
+from sci_reroute.jobs.origin import Origin, split_assignments
+from sci_reroute.jobs.scenarios import read_scenario
+from sci_reroute.jobs.schema import Source
+from sci_reroute.jobs.settings import read_settings
 
 DRIVERS = {
     "T": xr.DataArray([280.0, 290.0], dims="trajectory", attrs={"units": "K"}),

@@ -11,7 +11,7 @@ from torch import nn
 from toys import linear_emulator, relax, relaxation_data
 
 import sci_reroute as rr
-from sci_reroute.cli.job.user_code import load_weights
+from sci_reroute.jobs.user_code import load_weights
 
 CODE = """
 from pathlib import Path

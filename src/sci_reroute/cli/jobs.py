@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sci_reroute.cli.job import printing
+from sci_reroute.cli import printing
 from sci_reroute.errors import ReRouteError
 
 JobFile = Annotated[Path, typer.Argument(help="A job file.", show_default=False)]
@@ -35,9 +35,9 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a commented job file for your data."""
-    from sci_reroute.cli.job.origin import Origin, read_options
-    from sci_reroute.cli.job.schema import Source
-    from sci_reroute.cli.job.template import write_template
+    from sci_reroute.jobs.origin import Origin, read_options
+    from sci_reroute.jobs.schema import Source
+    from sci_reroute.jobs.template import write_template
 
     source = Origin(title="--read").validate(Source, read_options(read or []) | {"path": data})
     _perform(lambda: write_template(source, out, output or [], driver), printing.initialised, as_json)
@@ -47,10 +47,10 @@ def check(job: JobFile, as_json: AsJson = False) -> None:
     """Validate a job, and say how far the data support its queries. Nothing is trained."""
 
     def work() -> dict[str, Any]:
-        from sci_reroute.cli.job.origin import read_job
+        from sci_reroute.jobs.origin import read_job
 
         read = read_job(job)  # Before torch loads, so that a slip in the file is refused at once.
-        from sci_reroute.cli.job.running import check_job
+        from sci_reroute.jobs.running import check_job
 
         return check_job(*read)
 
@@ -65,12 +65,12 @@ def run(
     """Train, answer the job's queries and write their reports. Run again, it redoes only what changed."""
 
     def work() -> dict[str, Any]:
-        from sci_reroute.cli.job.origin import read_job
+        from sci_reroute.jobs.origin import read_job
 
         parsed, origin = read_job(job)
-        from sci_reroute.cli.job.running import run_job
+        from sci_reroute.jobs.running import run_job
 
-        return run_job(parsed, origin, out or origin.resolve(parsed.out or f"{job.stem}-run"))
+        return run_job(parsed, origin, out)
 
     _perform(work, printing.answered, as_json)
 
@@ -112,9 +112,9 @@ def what_if(
     as_json: AsJson = False,
 ) -> None:
     """Ask a finished run a new question."""
-    from sci_reroute.cli.job.document import read_scalar
-    from sci_reroute.cli.job.origin import Origin, read_options, split_assignments
-    from sci_reroute.cli.job.schema import NewQuery
+    from sci_reroute.jobs.document import read_scalar
+    from sci_reroute.jobs.origin import Origin, read_options, split_assignments
+    from sci_reroute.jobs.schema import NewQuery
 
     if out and out.suffix.lower() in (".csv", ".nc", ".html"):
         raise ReRouteError(
@@ -140,18 +140,20 @@ def what_if(
         "name": name,
     }
     query = Origin().validate(NewQuery, fields)
-    from sci_reroute.cli.job.finished import ask
+    from sci_reroute.jobs.finished import ask
 
     _perform(lambda: ask(run, query, out, trust_code), printing.answered, as_json)
 
 
 def _perform(work: Callable[[], dict[str, Any]], describe: Callable[[Any], list[str]], as_json: bool) -> None:
     """The result goes to standard output, and all else, a user's own prints included, to standard error."""
-    from sci_reroute.cli.job.origin import Origin
+    from sci_reroute.jobs.origin import Origin
 
     log, handler = logging.getLogger("sci_reroute"), logging.StreamHandler()
     if sys.stderr.isatty():  # There, progress bars stand in for the library's log.
-        handler.addFilter(lambda record: record.name == printing.LOG or record.levelno > logging.INFO)
+        handler.addFilter(
+            lambda record: record.name.startswith("sci_reroute.jobs") or record.levelno > logging.INFO
+        )
     else:
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     level = log.level

@@ -6,17 +6,17 @@ from typing import Any
 
 from sci_reroute.api.assess import assess
 from sci_reroute.api.finetune import finetune
-from sci_reroute.cli.job.answering import ANSWERS, Models, Question
-from sci_reroute.cli.job.finished import FINISHED, MODELS, answer_in, keep_data
-from sci_reroute.cli.job.folder import RunFolder, key_of
-from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.schema import SHARED_BY_ALL_TRAINING, Job
-from sci_reroute.cli.job.study import Study, source_key
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.windows import find_windows
 from sci_reroute.engine.preflight import running
 from sci_reroute.engine.saving import load, save
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.answering import ANSWERS, Models, Question
+from sci_reroute.jobs.finished import FINISHED, MODELS, answer_in, keep_data
+from sci_reroute.jobs.folder import RunFolder, key_of
+from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Job
+from sci_reroute.jobs.study import Study, source_key
 from sci_reroute.trust import record
 from sci_reroute.trust.sampling import draw_sample, sample_size
 
@@ -46,7 +46,7 @@ def check_job(job: Job, origin: Origin) -> dict[str, Any]:
     }
 
 
-def run_job(job: Job, origin: Origin, out: Path) -> dict[str, Any]:
+def run_job(job: Job, origin: Origin, out: Path | None = None) -> dict[str, Any]:
     if not job.pathway:
         with origin.at("pathway"):
             raise ReRouteError(
@@ -54,7 +54,7 @@ def run_job(job: Job, origin: Origin, out: Path) -> dict[str, Any]:
             )
     study = Study(job, origin)
     questions = _questions(study)
-    folder = RunFolder.create(out)
+    folder = RunFolder.create(out or origin.resolve(job.out or f"{Path(origin.title).stem}-run"))
     with folder.locked():
         training = _Training(study, folder)
         models = training.run()

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sci_reroute.cli.job.document import read_scalar
-from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.schema import Source
 from sci_reroute.data.files import open_trajectories
 from sci_reroute.data.files.names import list_names
 from sci_reroute.data.files.placement import RECORDED_TIME
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.document import read_scalar
+from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.schema import Source
 
 TIME, TRAJECTORY = "time", "trajectory"
 SAMPLED = {TRAJECTORY: 200, TIME: 200}

@@ -13,10 +13,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from sci_reroute.cli.job.folder import hash_file
-from sci_reroute.cli.job.origin import Origin
 from sci_reroute.engine.tensor_files import as_real, assign_weights, weights_of
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.folder import hash_file
+from sci_reroute.jobs.origin import Origin
 
 # Where training scripts keep the weights in a checkpoint, and what their wrappers put before each name.
 CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model_state", "model")

@@ -14,12 +14,6 @@ from sci_reroute.api.answer import Answer
 from sci_reroute.api.assess import assess
 from sci_reroute.api.sensitivity import sensitivity
 from sci_reroute.api.what_if import what_if
-from sci_reroute.cli.job.folder import key_of
-from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.scenarios import read_scenario
-from sci_reroute.cli.job.schema import SHARED_BY_ALL_TRAINING, Query, Source, Training
-from sci_reroute.cli.job.settings import read_settings
-from sci_reroute.cli.job.study import open_source, source_key
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files import write_table
 from sci_reroute.data.files.names import list_names
@@ -31,6 +25,12 @@ from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import BlowUp
 from sci_reroute.engine.stores import STORABLE_NAME
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.folder import key_of
+from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.scenarios import read_scenario
+from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Query, Source, Training
+from sci_reroute.jobs.settings import read_settings
+from sci_reroute.jobs.study import open_source, source_key
 from sci_reroute.trust.assessment import Assessment
 
 ANSWERS = "answers"

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from sci_reroute.cli.job.document import Address, read_document, read_scalar, show_address
-from sci_reroute.cli.job.schema import Job, Section
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.document import Address, read_document, read_scalar, show_address
+from sci_reroute.jobs.schema import Job, Section
 
 MOST_ERRORS_SHOWN = 10
 

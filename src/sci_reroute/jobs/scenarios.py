@@ -8,14 +8,14 @@ import cftime
 import pandas as pd
 import xarray as xr
 
-from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.schema import Source
 from sci_reroute.data import units
 from sci_reroute.data.files import open_trajectories, read_table, respell
 from sci_reroute.data.files.names import find_name
 from sci_reroute.data.files.sources import TABLES, find_files, format_of, reading
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.schema import Source
 
 MOST_CELLS = 10**8
 

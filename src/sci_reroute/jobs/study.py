@@ -8,11 +8,6 @@ import xarray as xr
 from torch import nn
 
 from sci_reroute.api.building import new_emulator
-from sci_reroute.cli.job.folder import hash_file, key_of
-from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.schema import EmulatorSection, Job, PathwaySection, Source
-from sci_reroute.cli.job.settings import find_driver, read_number
-from sci_reroute.cli.job.user_code import UserCode, load_weights
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.expression import Expression
 from sci_reroute.core.formula import Formula
@@ -27,6 +22,11 @@ from sci_reroute.engine.reference import choose_reference
 from sci_reroute.engine.stepper import Stepper
 from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.folder import hash_file, key_of
+from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.schema import EmulatorSection, Job, PathwaySection, Source
+from sci_reroute.jobs.settings import find_driver, read_number
+from sci_reroute.jobs.user_code import UserCode, load_weights
 
 CHANNEL_FIELDS = ("inputs", "outputs", "mean", "std", "residual", "history", "next_step")
 BUILDING_KEYWORDS = ("data", "inputs", "outputs", "network", "history", "next_step", "seed")

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 import xarray as xr
 
-from sci_reroute.cli.job.origin import Origin
 from sci_reroute.core.expression import MOST_CHARACTERS, Expression
 from sci_reroute.data import units
 from sci_reroute.data.files.names import find_name
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.origin import Origin
 
 MOST_SWEEP_POINTS = 10_000
 MOST_SETTING_CHARACTERS = 250_000

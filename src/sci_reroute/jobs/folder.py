@@ -15,17 +15,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.printing import LOG
-from sci_reroute.cli.job.schema import Section
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.schema import Section
 
 FORMAT, VERSION = "sci-reroute run", 1
 LEDGER, UNFINISHED, LOCK = "run.json", ".unfinished", ".lock"
 
-log = logging.getLogger(LOG)
+log = logging.getLogger(__name__)
 
 
 class Stage(Section):

@@ -3,8 +3,6 @@
 import shlex
 from typing import Any
 
-LOG = "sci_reroute.job"
-
 
 def as_text(lines: list[str]) -> str:
     """Names come from other people's files, and must not be able to steer the terminal."""

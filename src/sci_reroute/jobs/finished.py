@@ -7,17 +7,17 @@ from typing import Any
 import xarray as xr
 from pydantic import Field
 
-from sci_reroute.cli.job.answering import ANSWERS, Models, Question
-from sci_reroute.cli.job.folder import LEDGER, RunFolder, hash_file, key_of
-from sci_reroute.cli.job.origin import Origin
-from sci_reroute.cli.job.schema import EmulatorSection, NewQuery, PythonName, Section, Source, Training
-from sci_reroute.cli.job.study import call_factory, open_source, source_key
-from sci_reroute.cli.job.user_code import UserCode
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files.sources import reading
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.engine.saving import load
 from sci_reroute.errors import ReRouteError
+from sci_reroute.jobs.answering import ANSWERS, Models, Question
+from sci_reroute.jobs.folder import LEDGER, RunFolder, hash_file, key_of
+from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.schema import EmulatorSection, NewQuery, PythonName, Section, Source, Training
+from sci_reroute.jobs.study import call_factory, open_source, source_key
+from sci_reroute.jobs.user_code import UserCode
 
 FINISHED, MODELS, DATA = "setup", "models", "data.nc"
 MOST_BYTES_KEPT = 2**28
