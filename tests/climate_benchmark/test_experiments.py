@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from sci_reroute import ReRouteError
-from sci_reroute.systems.climate.benchmark import Benchmark
-from sci_reroute.systems.climate.protocol import ARMS, SIZES
-from sci_reroute.systems.climate.results import choose_arms
+from sci_reroute.bench.climate.benchmark import Benchmark
+from sci_reroute.bench.climate.protocol import ARMS, SIZES
+from sci_reroute.bench.climate.results import choose_arms
 
 STANDARD = SIZES["standard"].experiments
 

@@ -6,8 +6,8 @@ import xarray as xr
 import sci_reroute as rr
 
 pytest.importorskip("fme")
-from sci_reroute.ace import pretraining
-from sci_reroute.ace.pretraining import Network, PackedRuns, Phase, pretrain
+from sci_reroute.bench.climate import pretraining
+from sci_reroute.bench.climate.pretraining import Network, PackedRuns, Phase, pretrain
 
 NETWORK = Network(["u"], ["flux"], ["push"], next_step=["push"], width=8, blocks=1)
 PHASES = [Phase(updates=40, horizon=1, batch_size=4, lr=0.03)]

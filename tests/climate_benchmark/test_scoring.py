@@ -4,8 +4,8 @@ import torch
 import xarray as xr
 from scipy import stats
 
-from sci_reroute.systems.climate import pathways, scoring
-from sci_reroute.systems.climate.simulation import summarise
+from sci_reroute.bench.climate import pathways, scoring
+from sci_reroute.bench.climate.simulation import summarise
 from sci_reroute.systems.climate.variables import CO2, LOWEST, TOP
 
 STDS = {TOP: 2.0, LOWEST: 2.0}

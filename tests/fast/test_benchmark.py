@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sci_reroute.bench.speed import benchmark, loops, timing
+from sci_reroute.bench.speed.rows import Row
+from sci_reroute.bench.speed.timing import Timing
+from sci_reroute.bench.speed.workload import distance
 from sci_reroute.errors import ReRouteError
-from sci_reroute.systems.speed import benchmark, loops, timing
-from sci_reroute.systems.speed.rows import Row
-from sci_reroute.systems.speed.timing import Timing
-from sci_reroute.systems.speed.workload import distance
 
 FNO = {"grid": (8, 6), "width": 4, "modes": 4}
 

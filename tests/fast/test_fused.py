@@ -16,6 +16,7 @@ from neuralop.models import FNO
 from toys import same_weights, weights
 
 import sci_reroute as rr
+from sci_reroute.bench.speed.loops import pathway, waves
 from sci_reroute.engine.training import Trainer
 from sci_reroute.fast import (
     CompiledWhenItPays,
@@ -28,7 +29,6 @@ from sci_reroute.fast import (
 from sci_reroute.fast.cpu.filtering import Filter
 from sci_reroute.fast.cpu.perceptron import Perceptron
 from sci_reroute.fast.spectral import plane
-from sci_reroute.systems.speed.loops import pathway, waves
 
 CPU = torch.device("cpu")
 DATA = waves(4, (8, 10), seed=0)

@@ -8,9 +8,9 @@ import torch
 import xarray as xr
 
 import sci_reroute as rr
+from sci_reroute.bench.speed.loops import Finetune, Sweep
+from sci_reroute.bench.speed.workload import distance
 from sci_reroute.fast import Replayed
-from sci_reroute.systems.speed.loops import Finetune, Sweep
-from sci_reroute.systems.speed.workload import distance
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

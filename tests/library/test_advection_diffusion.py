@@ -8,7 +8,8 @@ import torch
 from scipy.integrate import solve_ivp
 
 import sci_reroute as rr
-from sci_reroute.systems.advection_diffusion import PRETRAINED, benchmark, equation, protocol, scoring
+from sci_reroute.bench import advection_diffusion as benchmark
+from sci_reroute.systems.advection_diffusion import PRETRAINED, equation, protocol, scoring
 
 
 def exact_emulator(speed_error=0.0):

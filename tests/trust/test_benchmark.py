@@ -7,9 +7,9 @@ import typer
 from typer.testing import CliRunner
 
 import sci_reroute as rr
+from sci_reroute.bench.trust import benchmark, checks, repairs
+from sci_reroute.bench.trust.equations import SYSTEMS
 from sci_reroute.cli.trust import bench_trust
-from sci_reroute.systems.trust_benchmark import benchmark, checks, repairs
-from sci_reroute.systems.trust_benchmark.equations import SYSTEMS
 
 
 def bench(folder, *parts):

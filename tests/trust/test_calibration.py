@@ -15,11 +15,11 @@ from trust.cases import entangled, examined, runs
 
 import sci_reroute as rr
 from sci_reroute.api.assess import after_training, before_training
+from sci_reroute.bench.trust import checks
+from sci_reroute.bench.trust.equations import SYSTEMS
+from sci_reroute.bench.trust.runs import factual_runs
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.systems.advection_diffusion import equation, protocol
-from sci_reroute.systems.trust_benchmark import checks
-from sci_reroute.systems.trust_benchmark.equations import SYSTEMS
-from sci_reroute.systems.trust_benchmark.runs import factual_runs
 from sci_reroute.trust import sampling
 
 

@@ -45,7 +45,7 @@ def bench_advection_diffusion(
     """Run the paper's advection-diffusion experiment: every arm, three seeds and its figures."""
     import logging
 
-    from sci_reroute.systems.advection_diffusion import benchmark
+    from sci_reroute.bench import advection_diffusion as benchmark
 
     benchmark.log.addHandler(logging.StreamHandler())
     benchmark.log.setLevel(logging.INFO)

@@ -37,10 +37,10 @@ def bench_climate(
     ] = None,
 ) -> None:
     """Score an emulator's CO2 what-ifs against a climate model's own."""
-    from sci_reroute.systems.climate import demo, results
-    from sci_reroute.systems.climate.benchmark import Benchmark
-    from sci_reroute.systems.climate.protocol import SIZES
-    from sci_reroute.systems.climate.workers import report_progress
+    from sci_reroute.bench.climate import results, shipping
+    from sci_reroute.bench.climate.benchmark import Benchmark
+    from sci_reroute.bench.climate.protocol import SIZES
+    from sci_reroute.bench.climate.workers import report_progress
 
     report_progress()
     names, work = results.choose_arms(arm or []), work or Path(f"runs/climate-{size}")
@@ -52,7 +52,7 @@ def bench_climate(
         typer.echo(json.dumps(found["headline"], indent=1))
         typer.echo(f"Wrote {out}")
     if demo_files is not None:
-        demo.write_files(benchmark, demo_files)
+        shipping.write_demo_files(benchmark, demo_files)
 
 
 def demo_climate(

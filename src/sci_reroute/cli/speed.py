@@ -23,7 +23,7 @@ def bench_speed(
     ] = None,
 ) -> None:
     """Time ReRoute beside fme, neuraloperator and hand-written loops, and check that they agree."""
-    from sci_reroute.systems.speed import benchmark
+    from sci_reroute.bench.speed import benchmark
 
     if half:
         import pandas as pd

@@ -14,6 +14,6 @@ def bench_trust(
     part: Annotated[list[str] | None, typer.Option(help=PARTS)] = None,
 ) -> None:
     """Measure calibration and the pathway checks on systems whose counterfactuals are known."""
-    from sci_reroute.systems.trust_benchmark import benchmark
+    from sci_reroute.bench.trust import benchmark
 
     benchmark.run(part or [], out, figures, typer.echo)

@@ -1,4 +1,4 @@
-"""The advection-diffusion experiment of the paper: equation, data, demo and benchmark."""
+"""The advection-diffusion experiment of the paper: equation, data and demo."""
 
 from pathlib import Path
 

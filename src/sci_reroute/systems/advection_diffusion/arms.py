@@ -15,6 +15,7 @@ from sci_reroute.systems.advection_diffusion.equation import pathway
 
 MODES = [14, 14]  # The least even number that holds every wavenumber in the data.
 BATCH_SIZE = 8
+PRETRAINING_UPDATES = 3000
 
 TITLES = {
     "pretrained": "Pretrained",

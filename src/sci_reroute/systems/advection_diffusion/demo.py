@@ -15,8 +15,7 @@ from sci_reroute.core.emulator import Emulator
 from sci_reroute.engine.saving import load, save
 from sci_reroute.report import transport
 from sci_reroute.systems.advection_diffusion import PRETRAINED, protocol
-from sci_reroute.systems.advection_diffusion.arms import Backbone, Training
-from sci_reroute.systems.advection_diffusion.benchmark import STANDARD
+from sci_reroute.systems.advection_diffusion.arms import PRETRAINING_UPDATES, Backbone, Training
 from sci_reroute.systems.advection_diffusion.scoring import Queries, factual_rmse, last_fields
 
 UPDATES = 1000
@@ -76,4 +75,4 @@ def _training() -> Training:
 
 
 if __name__ == "__main__":
-    save(_training().pretrain(STANDARD.pretraining_updates), PRETRAINED)
+    save(_training().pretrain(PRETRAINING_UPDATES), PRETRAINED)

@@ -1,1 +1,1 @@
-"""The climate benchmark: an emulator's CO2 what-ifs, scored against a general circulation model's own."""
+"""The climate demo: two small ACE-style emulators of a general circulation model, and their variables."""

@@ -11,13 +11,13 @@ import torch
 import xarray as xr
 
 import sci_reroute as rr
+from sci_reroute.bench.trust.equations import SYSTEMS, System
+from sci_reroute.bench.trust.runs import factual_runs
 from sci_reroute.core.fields import Fields
 from sci_reroute.core.pathways import Pathway
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.windows import find_windows
 from sci_reroute.systems.advection_diffusion import equation, protocol
-from sci_reroute.systems.trust_benchmark.equations import SYSTEMS, System
-from sci_reroute.systems.trust_benchmark.runs import factual_runs
 from sci_reroute.trust import record
 from sci_reroute.trust.sampling import draw_sample, sample_size
 

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.signal import lfilter
 from scipy.special import ndtr
 
-from sci_reroute.systems.trust_benchmark.equations import System
+from sci_reroute.bench.trust.equations import System
 
 TRAJECTORIES, STEPS = 40, 50
 MEMORY = 0.9  # The correlation of a varying driver from one step to the next.

@@ -15,9 +15,9 @@ from unittest import mock
 import numpy as np
 import torch
 
+from sci_reroute.bench.speed.rows import Row
+from sci_reroute.bench.speed.workload import Evidence, Workload
 from sci_reroute.fast.swapping import keep_freed_memory
-from sci_reroute.systems.speed.rows import Row
-from sci_reroute.systems.speed.workload import Evidence, Workload
 
 CPU_THREADS = 2
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sci_reroute.systems.climate.experiments import Experiments
+from sci_reroute.bench.climate.experiments import Experiments
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from sci_reroute.api.what_if import what_if
+from sci_reroute.bench.climate.experiments import STEPS_PER_DAY, Run
+from sci_reroute.bench.climate.simulation import Simulator
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.engine.rollout import BlowUp
-from sci_reroute.systems.climate.experiments import STEPS_PER_DAY, Run
-from sci_reroute.systems.climate.simulation import Simulator
 from sci_reroute.systems.climate.variables import FORCINGS, OUTPUTS, STATE, global_mean
 
 PERIODS_PER_SEASON = 9

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sci_reroute.systems.speed.workload import Workload
+from sci_reroute.bench.speed.workload import Workload
 
 STEPS_IN_81_YEARS = 81 * 1460
 UPDATES_OF_A_LONG_JOB = 10_000

@@ -12,10 +12,10 @@ import xarray as xr
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from sci_reroute import ace
-from sci_reroute.ace import peer
 from sci_reroute.api.what_if import what_if
+from sci_reroute.bench.speed import peer
+from sci_reroute.bench.speed.workload import Evidence, Workload
 from sci_reroute.engine.stepper import Stepper
-from sci_reroute.systems.speed.workload import Evidence, Workload
 
 LAYERS = 8
 CO2, SEA = "global_mean_co2", "surface_temperature"

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from sci_reroute.systems.climate.protocol import ARMS, BASELINE, OURS
+from sci_reroute.bench.climate.protocol import ARMS, BASELINE, OURS
+from sci_reroute.report.maps import DOTS_PER_INCH, maps
 from sci_reroute.systems.climate.variables import LOWEST, TOP
 
 SCENARIOS = {
@@ -20,7 +21,6 @@ SCENARIOS = {
 }
 COLOURS = {BASELINE: "#d55e00", "paper": "#56b4e9", OURS: "#0072b2"}
 LAYERS = {TOP: "Top layer", LOWEST: "Lowest layer"}
-DOTS_PER_INCH = 110
 
 Runs = Mapping[str, xr.Dataset]  # by scenario
 
@@ -84,25 +84,4 @@ def responses(truth: Runs, arms: Mapping[str, Runs], season_days: int) -> Figure
     figure.legend(
         *columns[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
-    return figure
-
-
-def maps(
-    columns: Mapping[str, xr.DataArray], rows: Mapping[str, str], land: xr.DataArray | None = None
-) -> Figure:
-    """A map for each titled (variable, latitude, longitude) array and each labelled variable, on one scale a row."""
-    figure = Figure((1 + 3.3 * len(columns), 0.3 + 1.9 * len(rows)), layout="constrained")
-    grid = figure.subplots(len(rows), len(columns), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for panels, (variable, label) in zip(grid, rows.items(), strict=True):
-        fields = [column.sel(variable=variable) for column in columns.values()]
-        limit = float(np.nanpercentile(np.abs(fields), 99))
-        for panel, field in zip(panels, fields, strict=True):
-            axes = field["longitude"], field["latitude"]
-            mesh = panel.pcolormesh(*axes, field, cmap="RdBu_r", vmin=-limit, vmax=limit)
-            if land is not None:
-                panel.contour(*axes, land, [0.5], colors="0.25", linewidths=0.5)
-        figure.colorbar(mesh, ax=panels, pad=0.01)
-        panels[0].set_ylabel(label, fontsize="small")
-    for panel, title in zip(grid[0], columns, strict=True):
-        panel.set_title(title)
     return figure

@@ -21,7 +21,13 @@ from sci_reroute.engine.saving import MANIFEST, load
 from sci_reroute.errors import ReRouteError
 from sci_reroute.report import transport
 from sci_reroute.systems.advection_diffusion import protocol
-from sci_reroute.systems.advection_diffusion.arms import REROUTED_DRIVERS, TITLES, Backbone, Training
+from sci_reroute.systems.advection_diffusion.arms import (
+    PRETRAINING_UPDATES,
+    REROUTED_DRIVERS,
+    TITLES,
+    Backbone,
+    Training,
+)
 from sci_reroute.systems.advection_diffusion.equation import pathway
 from sci_reroute.systems.advection_diffusion.scoring import Queries, factual_rmse, last_fields, query_grid
 
@@ -34,7 +40,7 @@ log = logging.getLogger("sci_reroute.benchmark")
 class Size:
     candidates: tuple[Backbone, ...]
     seeds: int = 3
-    pretraining_updates: int = 3000
+    pretraining_updates: int = PRETRAINING_UPDATES
     finetuning_updates: int = 2000
     steps: int = protocol.STEPS
     cells: int = 32

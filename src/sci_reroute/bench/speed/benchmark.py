@@ -19,12 +19,12 @@ from unittest import mock
 import torch
 
 from sci_reroute.ace import require_fme
+from sci_reroute.bench.speed import timing
+from sci_reroute.bench.speed.rows import ROWS, Row
+from sci_reroute.bench.speed.timing import Timing
+from sci_reroute.bench.speed.workload import Evidence, distance
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
-from sci_reroute.systems.speed import timing
-from sci_reroute.systems.speed.rows import ROWS, Row
-from sci_reroute.systems.speed.timing import Timing
-from sci_reroute.systems.speed.workload import Evidence, distance
 
 TOLERANCE = 1e-5
 GPU_ALLOWANCE = 1.5  # Times the peer's own distance from strict float32.

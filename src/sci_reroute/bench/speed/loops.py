@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from sci_reroute.api.finetune import finetune
 from sci_reroute.api.what_if import what_if
+from sci_reroute.bench.speed.workload import Workload, watch_first_gradients
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.soap import ADAM
 from sci_reroute.engine.training import DEFAULT_LR, Recipe
-from sci_reroute.systems.speed.workload import Workload, watch_first_gradients
 
 NAMES = ("u", "c", "D")
 MEAN, STD, CHANGE = (0.1, 1.0, 0.01), (0.8, 0.3, 0.005), 0.02

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 import sci_reroute as rr
+from sci_reroute.bench.trust.equations import SYSTEMS, System
+from sci_reroute.bench.trust.runs import Tie, factual_runs
 from sci_reroute.core.pathways import Pathway
-from sci_reroute.systems.trust_benchmark.equations import SYSTEMS, System
-from sci_reroute.systems.trust_benchmark.runs import Tie, factual_runs
 
 MEASUREMENT_NOISES = (0.0, 0.03)
 FAULTS: dict[str, dict[str, Any]] = {"wrong sign": {"scale": -1}, "missing term": {"complete": False}}

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from sci_reroute import ace
+from sci_reroute.bench.climate import figures, scoring
+from sci_reroute.bench.climate.benchmark import Benchmark
+from sci_reroute.bench.climate.protocol import ARMS, BASELINE, OURS
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
-from sci_reroute.systems.climate import figures, scoring
-from sci_reroute.systems.climate.benchmark import Benchmark
-from sci_reroute.systems.climate.protocol import ARMS, BASELINE, OURS
 from sci_reroute.systems.climate.variables import OUTPUTS
 
 VERSION = 1

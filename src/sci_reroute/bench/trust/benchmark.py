@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sci_reroute.bench.trust import checks, repairs
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
 from sci_reroute.report import drawing
-from sci_reroute.systems.trust_benchmark import checks, repairs
 
 VERSION = 1
 FIRST_SEED = 1000  # Lower seeds are for development and tests.

@@ -14,15 +14,16 @@ import torch
 import xarray as xr
 
 from sci_reroute import ace
+from sci_reroute.bench.climate import pathways, rollouts
+from sci_reroute.bench.climate.experiments import Run
+from sci_reroute.bench.climate.protocol import ARMS, Arm, Size
+from sci_reroute.bench.climate.simulation import Simulator, write_netcdf
+from sci_reroute.bench.climate.workers import pool
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError, require_count
-from sci_reroute.systems.climate import pathways, rollouts, variables
-from sci_reroute.systems.climate.experiments import Run
-from sci_reroute.systems.climate.protocol import ARMS, Arm, Size
-from sci_reroute.systems.climate.simulation import Simulator, write_netcdf
-from sci_reroute.systems.climate.workers import pool
+from sci_reroute.systems.climate import variables
 
 CONTROLLED_REPEATS = 4  # So that they make up a third of the windows.
 COST = "cost.json"
@@ -102,7 +103,7 @@ class Benchmark:
     def pretrain(self) -> Path:
         if not self.pretrained.exists():
             ace.require_fme()
-            from sci_reroute.ace.pretraining import Network, Phase, pretrain
+            from sci_reroute.bench.climate.pretraining import Network, Phase, pretrain
 
             names = variables.STATE, variables.DIAGNOSTICS, variables.FORCINGS, variables.NEXT_STEP
             network = Network(*names, self.size.width, self.size.blocks)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from sci_reroute.bench.climate.experiments import REFERENCE_PPM
+from sci_reroute.bench.climate.simulation import Simulator, load_gcm, write_netcdf
 from sci_reroute.core.pathways import LogRatio, Table
-from sci_reroute.systems.climate.experiments import REFERENCE_PPM
-from sci_reroute.systems.climate.simulation import Simulator, load_gcm, write_netcdf
 from sci_reroute.systems.climate.variables import CO2, SPACE, global_mean
 
 REFERENCE = REFERENCE_PPM * 1e-6

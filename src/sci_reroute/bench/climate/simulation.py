@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from sci_reroute.bench.climate.experiments import STEPS_PER_DAY, Experiments, Run
+from sci_reroute.bench.climate.workers import pool
 from sci_reroute.data.drafts import draft_of
 from sci_reroute.errors import ReRouteError
-from sci_reroute.systems.climate.experiments import STEPS_PER_DAY, Experiments, Run
 from sci_reroute.systems.climate.variables import BOUNDARY, CO2, SPACE, global_mean, units_of
-from sci_reroute.systems.climate.workers import pool
 
 if TYPE_CHECKING:
-    from sci_reroute.systems.climate.gcm import Gcm, Maps, State
+    from sci_reroute.bench.climate.gcm import Gcm, Maps, State
 
 STEP = np.timedelta64(24 // STEPS_PER_DAY, "h")
 
@@ -32,7 +32,7 @@ log = logging.getLogger("sci_reroute")
 
 @cache
 def load_gcm() -> "Gcm":
-    from sci_reroute.systems.climate.gcm import Gcm  # Only a run that is still to do needs jcm.
+    from sci_reroute.bench.climate.gcm import Gcm  # Only a run that is still to do needs jcm.
 
     return Gcm()
 
