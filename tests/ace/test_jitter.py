@@ -10,7 +10,8 @@ from fme.core.normalizer import StandardNormalizer
 
 import sci_reroute as rr
 from sci_reroute.ace.disturbances import Jitter, Noise, Shift
-from sci_reroute.ace.optimizing import TorchSoap, ZonalLossConfig
+from sci_reroute.ace.optimizing import ZonalLossConfig
+from sci_reroute.engine.soap import Soap
 
 TOP, SECOND, THIRD = (f"air_temperature_{layer}" for layer in range(3))
 
@@ -69,10 +70,10 @@ def test_soap_resumes_exactly():
             optimizer.step()
 
     first = torch.nn.Parameter(torch.eye(4))
-    optimizer = TorchSoap([first], lr=0.01)
+    optimizer = Soap([first], lr=0.01)
     train(first, optimizer, 12)
     second = torch.nn.Parameter(first.detach().clone())
-    resumed = TorchSoap([second], lr=1.0)
+    resumed = Soap([second], lr=1.0)
     resumed.load_state_dict(optimizer.state_dict())
     train(first, optimizer, 12)
     train(second, resumed, 12)

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any, TypeVar
 
-import torch
 from fme.core.loss import StepLoss, StepLossConfig
 from fme.core.optimization import Optimization, OptimizationConfig
 from torch import Tensor, nn
@@ -45,28 +44,7 @@ class ZonalLossConfig(StepLossConfig):
 class SoapConfig(OptimizationConfig):
     def build(self, modules: nn.ModuleList, max_epochs: int) -> Optimization:
         built = super().build(modules, max_epochs)
-        built.optimizer = TorchSoap(
-            [weight for weight in modules.parameters() if weight.requires_grad], self.lr
-        )
+        trained = [weight for weight in modules.parameters() if weight.requires_grad]
+        built.optimizer = Soap(trained, self.lr, between_bases=UPDATES_BETWEEN_BASES)
         built.scheduler = self.scheduler.build(built.optimizer, max_epochs)
         return built
-
-
-class TorchSoap(torch.optim.Optimizer):
-    """`Soap` in the form that fme's schedules and checkpoints expect."""
-
-    def __init__(self, parameters: list[nn.Parameter], lr: float) -> None:
-        super().__init__(parameters, {"lr": lr, "count": 0})
-        self.soap = Soap(parameters, rotate=True, between_bases=UPDATES_BETWEEN_BASES)
-
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        group["count"] += 1
-        self.soap.step(group["lr"], group["count"])
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"soap": self.soap.state()}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self.soap.restore(state_dict["soap"])

@@ -98,7 +98,7 @@ def after_training(
 
 def keep_record(model: Emulator, found: record.Record, ranks: Ranks) -> None:
     """Every rank takes the leader's findings and gains, since rounding may differ between devices."""
-    model.record[record.KEY], gains = ranks.leaders((found, _gains(model)))
+    model.record[record.KEY], gains = ranks.broadcast_object((found, _gains(model)))
     if isinstance(model, ReRouted):
         model.gains.update(gains)
 

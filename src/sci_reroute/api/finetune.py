@@ -83,7 +83,7 @@ def finetune(
 
     ranks = Ranks()
     with running(model, device or ranks.device) as device, torch.enable_grad():
-        ranks.follow_leader(list(weights_of(model).values()))
+        ranks.broadcast(list(weights_of(model).values()))
         starting_weights = hash_tensors(weights_of(model)) if out is not None else ""
         if isinstance(model, ReRouted):
             choose_reference(model, training, device)
@@ -97,13 +97,13 @@ def finetune(
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
             keep_record(model, record.before_training(examined, sample, scored, device, calibrate), ranks)
-        ranks.wait()  # Every rank has read the checkpoint before the leader writes another.
+        ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
         keep_record(model, record.after_training(examined, sample, scored, device), ranks)
 
     if out is not None and ranks.leading:
         save(model, out)
-    ranks.wait()
+    ranks.barrier()
     history = pd.DataFrame(trainer.history).set_index("update")
     history.attrs["best_update"] = trainer.best_update
     return history

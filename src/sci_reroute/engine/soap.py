@@ -17,7 +17,7 @@ LONGEST_ROTATED_AXIS = 512
 FIRST_BASES = 10  # The update at which the bases first turn, however seldom they do later.
 
 
-class Soap:
+class Soap(torch.optim.Optimizer):
     """Each axis of a weight keeps the running covariance of the gradient along it, and Adam runs in that
     matrix's eigenvectors. An emulator's loss is nearly free of noise and badly conditioned, which is
     where this gains most. Without `rotate` it is plain Adam. A complex weight is a pair of reals.
@@ -26,8 +26,15 @@ class Soap:
     """
 
     def __init__(
-        self, parameters: Sequence[Tensor], rotate: bool, replay: bool = False, between_bases: int = 10
+        self,
+        parameters: Sequence[Tensor],
+        lr: float = 3e-3,
+        *,
+        rotate: bool = True,
+        replay: bool = False,
+        between_bases: int = 10,
     ) -> None:
+        super().__init__([{"params": list(parameters)}], {"lr": lr, "count": 0})
         self.parameters, self.between_bases = parameters, between_bases
         self._replay = replay
         self._moved = Replayed(self._move) if replay else self._move
@@ -45,19 +52,34 @@ class Soap:
         for index, weight in enumerate(self.weights):
             self._by_type.setdefault(weight.dtype, []).append(index)
 
-    def state(self) -> dict[str, Tensor]:
-        """The live tensors."""
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """torch's own imports its compiler, which takes longer than a small fine-tune does."""
+        if self.param_groups:
+            raise NotImplementedError("Soap takes one group of parameters.")
+        self.param_groups.append(self.defaults | param_group)
+
+    def moments(self) -> dict[str, Tensor]:
+        """The live tensors: Adam's two moments, then each weight's covariances and eigenvectors."""
         tensors = [*self.means, *self.squares]
         for basis in self.bases:
             tensors += [*basis.covariances.values(), *basis.vectors.values()]
         return {str(index): tensor for index, tensor in enumerate(tensors)}
 
-    def restore(self, saved: Mapping[str, Tensor]) -> None:
-        for key, live in self.state().items():
+    def load_moments(self, saved: Mapping[str, Tensor]) -> None:
+        for key, live in self.moments().items():
             live.copy_(saved[key])
 
-    def step(self, lr: float, count: int) -> None:
-        """Take step number `count`, from 1, with the gradients that the parameters hold."""
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"soap": self.moments()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.load_moments(state_dict["soap"])
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        group["count"] += 1
+        lr, count = group["lr"], group["count"]
         scalar = partial(torch.full, (), dtype=torch.float32, device=self.weights[0].device)
         self._moved(scalar(lr) if self._replay else lr, scalar(count))
         if (count == FIRST_BASES or count % self.between_bases == 0) and any(

@@ -70,7 +70,7 @@ class Trainer:
         self.validation = validation.sample(max(64, stepper.tile, affordable))
         self.loss = RolloutLoss(stepper, training)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimizer = Soap(self.parameters, recipe.optimizer == "soap", stepper.replayable)
+        self.optimizer = Soap(self.parameters, rotate=recipe.optimizer == "soap", replay=stepper.replayable)
         slots = ranks.share(torch.arange(recipe.batch_size))
         self._batches = Batches(stepper, training, slots, recipe.batch_size, recipe.seed)
         if tiles := self._batches.tiles:
@@ -112,7 +112,7 @@ class Trainer:
                 if len(chosen):
                     seeds = mix(self.recipe.seed, 0, chosen.numpy(), 1) if self.stepper.stochastic else None
                     total += self.loss.share(self.validation, chosen, seeds, len(self.validation))
-        self.ranks.add_up([total])
+        self.ranks.all_reduce([total])
         return total.item()
 
     def _validate(self) -> None:
@@ -135,14 +135,15 @@ class Trainer:
             for weight in self.parameters:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.resolve_conj()
         gradients = [as_real(parameter.grad) for parameter in self.parameters if parameter.grad is not None]
-        self.ranks.add_up([loss, *gradients])
+        self.ranks.all_reduce([loss, *gradients])
 
         queued = torch.stack([loss, *torch._foreach_norm(gradients)])
         if queued.is_cuda:
             self._batches.begin(self.done + 1)
         sizes = queued.tolist()
         if all(map(math.isfinite, sizes)):
-            self.optimizer.step(self.recipe.lr_at(self.done), self.done + 1)
+            self.optimizer.param_groups[0].update(lr=self.recipe.lr_at(self.done), count=self.done)
+            self.optimizer.step()
             self.recent_losses.append(sizes[0])
             return
         self.recent_losses.append(math.nan)
@@ -178,13 +179,13 @@ class Trainer:
         tensors = {
             "weights": weights_of(self.model),
             "best": self.best_weights,
-            "optimizer": self.optimizer.state(),
+            "optimizer": self.optimizer.moments(),
         }
         return tensors, {"progress": {key: getattr(self, key) for key in PROGRESS}}
 
     def restore(self, tensors: dict[str, dict[str, Tensor]], facts: dict[str, Any]) -> None:
         assign_weights(self.model, tensors["weights"])
         self.best_weights = tensors["best"]
-        self.optimizer.restore(tensors["optimizer"])
+        self.optimizer.load_moments(tensors["optimizer"])
         for key in PROGRESS:
             setattr(self, key, facts["progress"][key])

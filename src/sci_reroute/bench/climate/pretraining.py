@@ -116,12 +116,12 @@ def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phas
     torch.manual_seed(0)
     stepper = _new_stepper(packed, runs[0])
     net, on_gpu = accelerate(stepper.modules[0].module), packed.values.is_cuda
-    optimizer = Soap(list(net.parameters()), True, on_gpu, UPDATES_BETWEEN_BASES)
+    optimizer = Soap(list(net.parameters()), replay=on_gpu, between_bases=UPDATES_BETWEEN_BASES)
     restart, done = out.with_suffix(".unfinished"), 0
     if restart.exists():
         weights, moments, done = torch.load(restart, packed.values.device, weights_only=True)
         net.load_state_dict(weights)
-        optimizer.restore(moments)
+        optimizer.load_moments(moments)
 
     schedule = [(phase, update) for phase in phases for update in range(phase.updates)]
     calls = sum(phase.horizon for phase, _ in schedule)
@@ -140,13 +140,14 @@ def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phas
     for number, (phase, update) in enumerate(schedule[done:], done + 1):
         torch.manual_seed(number)
         losses.append(find_gradients(phase))
-        optimizer.step(phase.lr_at(update), number)
+        optimizer.param_groups[0].update(lr=phase.lr_at(update), count=number - 1)
+        optimizer.step()
         if number % UPDATES_BETWEEN_CHECKPOINTS == 0 or number == len(schedule):
             if not (loss := torch.stack(losses).mean()).isfinite():
                 raise ReRouteError(f"Expected a finite loss in pretraining, found {loss} by update {number}.")
             log.info("Pretraining: update %d of %d, loss %.4f", number, len(schedule), loss)
             losses.clear()
-            write_checkpoint((net.state_dict(), optimizer.state(), number), restart)
+            write_checkpoint((net.state_dict(), optimizer.moments(), number), restart)
     write_checkpoint({"stepper": stepper.get_state()}, out)
     restart.unlink(missing_ok=True)
 
