@@ -6,8 +6,8 @@ import xarray as xr
 
 from sci_reroute import ReRouteError
 from sci_reroute.climate import scores
-from sci_reroute.climate.calendars import monthly
 from sci_reroute.climate.scenarios import co2_scenario
+from sci_reroute.data.time.calendars import monthly
 
 # Two years of 72 times. Index 36 is the middle of 1940.
 DATES = xr.date_range("1940", periods=145, freq="5D", calendar="360_day", use_cftime=True).values

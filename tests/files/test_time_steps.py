@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sci_reroute.data.files.long_form import to_dataset
-from sci_reroute.data.files.time_axis import require_even_steps
+from sci_reroute.data.time.steps import require_even_steps
 from sci_reroute.errors import ReRouteError
 
 RANDOM = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from sci_reroute.data.files.time_axis import elapsed
+from sci_reroute.data.time.steps import elapsed
 from sci_reroute.errors import ReRouteError
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ import xarray as xr
 
 from sci_reroute.ace.emulator import ace_of
 from sci_reroute.ace.grid import LAT, LON, find_axis
-from sci_reroute.climate.calendars import as_dates, find_dates, parse_date, require_same_calendar
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files import open_trajectories
 from sci_reroute.data.files.gridded import open_netcdf
 from sci_reroute.data.files.sources import reading
-from sci_reroute.data.files.time_axis import require_even_steps
+from sci_reroute.data.time.calendars import as_dates, find_dates, parse_date, require_same_calendar
+from sci_reroute.data.time.steps import require_even_steps
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.errors import ReRouteError, require_count
 

@@ -21,6 +21,7 @@ from sci_reroute.ace.disturbances import Jitter, Noise
 from sci_reroute.ace.emulator import AceEmulator
 from sci_reroute.ace.grid import LAT, LON
 from sci_reroute.climate.windows import Piece
+from sci_reroute.data.files.lazy import is_in_memory
 from sci_reroute.data.trajectories import TIME, as_tensor
 from sci_reroute.errors import ReRouteError
 
@@ -162,7 +163,9 @@ class SamplesConfig(XarrayDataConfig):
 
 
 def _read(variable: xr.Variable, span: slice) -> torch.Tensor:
-    if variable.dims == (TIME, LAT, LON) and variable._in_memory:  # Ten times quicker than xarray's indexing.
+    if variable.dims == (TIME, LAT, LON) and is_in_memory(
+        variable
+    ):  # Ten times quicker than xarray's indexing.
         return torch.from_numpy(np.array(variable.data[span], dtype=np.float32))
     return as_tensor(variable.isel({TIME: span}, missing_dims="ignore"), (TIME, LAT, LON))
 

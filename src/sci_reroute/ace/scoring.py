@@ -11,9 +11,9 @@ import xarray as xr
 
 from sci_reroute.ace.grid import LAT, LON, Grid, find_axis
 from sci_reroute.ace.results import TIME_MEANS
-from sci_reroute.climate.calendars import as_dates, parse_date, require_same_calendar
 from sci_reroute.climate.scores import ClimateError, aggregate_error, time_mean
 from sci_reroute.data.files import open_trajectories
+from sci_reroute.data.time.calendars import as_dates, parse_date, require_same_calendar
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.errors import ReRouteError
 

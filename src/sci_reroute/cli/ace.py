@@ -268,7 +268,7 @@ def _load(source: str, trust: bool, ocean: Ocean | None = None) -> Any:
 def _starts(dates: list[str] | None, months: int | None) -> list[str] | None:
     if months is None:
         return dates or None
-    from sci_reroute.climate.calendars import monthly
+    from sci_reroute.data.time.calendars import monthly
 
     require_count(months, "--monthly-starts", most=100_000)
     if len(dates or []) != 1 or dates is None:

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sci_reroute.climate.calendars import as_dates, decimal_years
 from sci_reroute.climate.concentrations import as_mole_fractions, require_mole_fractions
+from sci_reroute.core.numerals import MINUS, NUMBER
 from sci_reroute.data import units
 from sci_reroute.data.files import read_table
+from sci_reroute.data.time.calendars import as_dates, decimal_years
 from sci_reroute.errors import ReRouteError
 
 HISTORICAL = "historical"
 FORMS = "historical, year:1940, 560ppm, 4x, 1%, random, or a table of years and CO2"
-NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 RANDOM_DAYS, RANDOM_RATIOS = 30, (0.5, 4.0)
 TIME_COLUMNS = ("time", "date", "year")
 CO2_COLUMNS = ("co2", "globalmeanco2", "carbondioxide", "co2ppm")
@@ -29,7 +29,7 @@ def co2_scenario(
     `record` is the data's whole series, in which "year:1940" is looked up. Multiples, growth and random
     levels are relative to the factual value at each start.
     """
-    words = text.strip().lower().replace("\N{MULTIPLICATION SIGN}", "x")
+    words = text.strip().lower().replace("\N{MULTIPLICATION SIGN}", "x").replace(MINUS, "-")
     first = factual[:, :1].astype(float)
     values: np.ndarray | float
     if words == HISTORICAL:

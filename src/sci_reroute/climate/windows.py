@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
-from sci_reroute.data.files.lazy import Mosaic, Tile, lazy_variable
+from sci_reroute.data.files.lazy import Tile, elementwise, mosaic
 from sci_reroute.data.files.names import TIME, TRAJECTORY
-
-MOST_BYTES_HELD = 2**28
+from sci_reroute.data.trajectories import MOST_BYTES_HELD
 
 
 @dataclass
@@ -58,22 +57,7 @@ def held_if_small(data: xr.Dataset) -> xr.Dataset:
 
 def shifted(values: xr.DataArray, offset: float) -> xr.DataArray:
     """`values + offset`, added as each window is read."""
-    variable = lazy_variable(values.dims, _Shifted(values.variable, offset), values.attrs)
-    return xr.DataArray(variable, values.coords)
-
-
-class _Shifted(BackendArray):
-    def __init__(self, variable: xr.Variable, offset: float) -> None:
-        self.variable, self.offset = variable, offset
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(
-            key,
-            self.shape,
-            indexing.IndexingSupport.OUTER,
-            lambda part: self.variable[part].values + self.offset,
-        )
+    return xr.DataArray(elementwise(partial(add, offset), values.variable), values.coords)
 
 
 def _lay_out(trajectories: Sequence[Sequence[Piece]], name: str, length: int) -> xr.Variable:
@@ -90,5 +74,5 @@ def _lay_out(trajectories: Sequence[Sequence[Piece]], name: str, length: int) ->
             done += piece.count
     space = {dim: size for tile in tiles for dim, size in tile.variable.sizes.items() if dim != TIME}
     sizes = {TRAJECTORY: len(trajectories), TIME: length} | space
-    laid_out = lazy_variable(tuple(sizes), Mosaic(tiles, sizes), tiles[-1].variable.attrs)
+    laid_out = mosaic(tiles, sizes, tiles[-1].variable.attrs)
     return laid_out if space else laid_out.load()

@@ -12,6 +12,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from sci_reroute.core.numerals import MINUS, UNSIGNED
 from sci_reroute.errors import ReRouteError
 
 MOST_CHARACTERS = 2000
@@ -43,13 +44,13 @@ OPERATIONS: dict[str, tuple[Callable[..., Tensor], int]] = FUNCTIONS | {
 }
 
 _TOKEN = re.compile(
-    r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    rf"(?P<number>{UNSIGNED})"
     r"|(?P<name>[^\W\d]\w*|`[^`]+`\w*)"
     r"|(?P<symbol>\*\*|\S)"
 )
 _TYPESET = {
     "**": "^",
-    "\N{MINUS SIGN}": "-",
+    MINUS: "-",
     "\N{EN DASH}": "-",
     "\N{MULTIPLICATION SIGN}": "*",
     "\N{MIDDLE DOT}": "*",
@@ -130,9 +131,9 @@ class _Parser:
         if self._take("("):
             self._sum()
             self._require(")")
-        elif token and token["number"] and math.isfinite(float(token[0])):
+        elif token and token["number"] and math.isfinite(number := float(token[0].replace(MINUS, "-"))):
             self.position += 1
-            self.program.append(("number", torch.tensor(float(token[0]), dtype=torch.float64)))
+            self.program.append(("number", torch.tensor(number, dtype=torch.float64)))
         elif token and token["name"]:
             self.position += 1
             if self._take("("):

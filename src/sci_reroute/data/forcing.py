@@ -13,9 +13,9 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields, lagged
-from sci_reroute.data.files.time_axis import show_time
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import working_dtype
+from sci_reroute.data.time.steps import show_time
 from sci_reroute.data.timeline import as_label, extend, locate
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories, as_tensor
 from sci_reroute.errors import ReRouteError, require_count

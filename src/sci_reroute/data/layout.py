@@ -7,7 +7,7 @@ import torch
 import xarray as xr
 
 from sci_reroute.core.emulator import Emulator, require_emulator
-from sci_reroute.data.files.time_axis import count_steps
+from sci_reroute.data.time.steps import count_steps
 from sci_reroute.data.trajectories import TIME, Trajectories
 from sci_reroute.errors import ReRouteError
 

@@ -7,7 +7,8 @@ import cftime
 import numpy as np
 import xarray as xr
 
-from sci_reroute.data.files.time_axis import count_steps, elapsed, show_time
+from sci_reroute.data.time.calendars import GREGORIAN, parse_date
+from sci_reroute.data.time.steps import count_steps, elapsed, show_time
 from sci_reroute.errors import ReRouteError
 
 LABEL_TOLERANCE = 0.05  # of a step
@@ -60,13 +61,10 @@ def locate(labels: np.ndarray, wanted: np.ndarray, what: str) -> np.ndarray:
 
 def as_label(value: Any, like: np.ndarray) -> np.ndarray:
     """One time, given as a number, a date or ISO text, in the type of an existing axis."""
-    try:
-        if like.dtype.kind == "M":
-            return np.array([np.datetime64(value)])
-        if isinstance(value, str) and isinstance(like[0], cftime.datetime):
-            return xr.date_range(value, periods=1, calendar=like[0].calendar, use_cftime=True).values
-    except ValueError:
-        raise ReRouteError(f"Expected a time such as {show_time(like[0])}, found {value!r}.") from None
+    if like.dtype.kind == "M":
+        return np.array([parse_date(value, GREGORIAN).isoformat()], "M8[us]")
+    if isinstance(value, str) and isinstance(like[0], cftime.datetime):
+        return np.array([parse_date(value, like[0].calendar)])
     return np.array([value])
 
 

@@ -11,8 +11,9 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from sci_reroute.data.files.lazy import is_in_memory
 from sci_reroute.data.files.names import respell
-from sci_reroute.data.files.time_axis import require_even_steps
+from sci_reroute.data.time.steps import require_even_steps
 from sci_reroute.errors import ReRouteError
 
 TRAJECTORY, TIME = "trajectory", "time"
@@ -92,7 +93,7 @@ class Trajectories:
         """Makes `windows` quick. Fields that would pass the budget stay on disk, and stream."""
         budget = MOST_BYTES_HELD
         for name, array in sorted(self.arrays.items(), key=lambda item: item[1].nbytes):
-            budget -= 0 if isinstance(array.variable._data, np.ndarray) else array.nbytes
+            budget -= 0 if is_in_memory(array.variable) else array.nbytes
             if budget >= 0 and name not in self._held:
                 self.arrays[name] = array.compute()
                 self._held[name] = self.span(name, 0, self.length).expand(

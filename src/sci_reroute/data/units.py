@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sci_reroute.core.numerals import MINUS, NUMBER, UNSIGNED
 from sci_reroute.errors import ReRouteError
 
 MAX_LENGTH = 200
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_QUANTITY = re.compile(rf"([-+]?{_NUMBER})\s*(.*)", re.ASCII | re.DOTALL)
-_SCALE = re.compile(rf"10(?:\^|\*\*|(?=-))([-+]?\d{{1,2}})|{_NUMBER}", re.ASCII)
+_QUANTITY = re.compile(rf"({NUMBER})\s*(.*)", re.ASCII | re.DOTALL)
+_SCALE = re.compile(rf"10(?:\^|\*\*|(?=-))([-+]?\d{{1,2}})|{UNSIGNED}", re.ASCII)
 _TOKEN = re.compile(
     r"\s*(?:(?P<operator>[*./·(])"
     r"|(?P<name>(?:[^\W\d]|[°%‰])+|\))(?:(?:\s*(?:\^|\*\*)\s*)?(?P<power>[-+]?[0-9](?:\.[0-9]{1,3})?))?)"
@@ -60,7 +60,7 @@ def convert(text: str, units: str | None, name: str) -> float:
     """
     if len(text) > MAX_LENGTH:
         raise ReRouteError(f"{name}: expected at most {MAX_LENGTH} characters, found {len(text):,}.")
-    match = _QUANTITY.fullmatch(text.replace("\N{MINUS SIGN}", "-").strip())
+    match = _QUANTITY.fullmatch(text.replace(MINUS, "-").strip())
     # A second number is a slip ("1 000", "1,5", "2-3"), except for the 1 of "1/s".
     if not match or re.match(r"(?!1\s*(/|$))[-+,.\d]", unicodedata.normalize("NFKC", match[2])):
         raise ReRouteError(
@@ -134,7 +134,7 @@ def _parse(text: str, name: str) -> _Unit:
             f"{name}: expected a unit of at most {MAX_LENGTH} characters, found {len(text):,}."
         )
     unreadable = ReRouteError(f"{name}: expected a unit such as 'K', 'W m-2' or 'mg/dL', found {text!r}.")
-    rest = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
+    rest = unicodedata.normalize("NFKC", text).replace(MINUS, "-").strip()
     rest = _DEGREES.sub(lambda found: f"deg{found[1][0].upper()}", rest).replace(" per ", "/")
     unit = _Unit()
     if rest in _PURE_NUMBER:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from sci_reroute.core.fields import Fields
-from sci_reroute.data.files.time_axis import show_time
 from sci_reroute.data.forcing import Feed, Forcing
+from sci_reroute.data.time.steps import show_time
 from sci_reroute.engine.noise import label_numbers, mix
 from sci_reroute.engine.overlap import overlapped, upload
 from sci_reroute.engine.preflight import preflight

@@ -4,12 +4,12 @@ Scalars follow YAML 1.2. PyYAML's own rules would read the species NO as false, 
 1:30:10 as a number of seconds, and would let a repeated field replace the first in silence.
 """
 
-import re
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
+from sci_reroute.core.numerals import to_float
 from sci_reroute.errors import ReRouteError
 
 MOST_BYTES = 250_000
@@ -19,8 +19,6 @@ MOST_VALUES = 50_000
 Address = tuple[str | int, ...]
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
-_DECIMAL = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 
 
 def read_document(path: Path) -> tuple[Any, dict[Address, int]]:
@@ -50,9 +48,12 @@ def read_document(path: Path) -> tuple[Any, dict[Address, int]]:
 def read_scalar(text: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if _WHOLE.fullmatch(text):
-        return int(text)
-    return float(text) if _DECIMAL.fullmatch(text) else text
+    if (number := to_float(text)) is None:
+        return text
+    if not (digits := text.lstrip("+-")).isdigit():
+        return number
+    # 007 is a label, and so is a key too long to be a count.
+    return int(text) if len(digits) <= 18 and digits == str(int(digits)) else text
 
 
 def show_address(address: Address) -> str:

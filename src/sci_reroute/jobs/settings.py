@@ -10,6 +10,7 @@ import torch
 import xarray as xr
 
 from sci_reroute.core.expression import MOST_CHARACTERS, Expression
+from sci_reroute.core.numerals import NUMBER, tabulated
 from sci_reroute.data import units
 from sci_reroute.data.files.names import find_name
 from sci_reroute.errors import ReRouteError
@@ -19,7 +20,7 @@ MOST_SWEEP_POINTS = 10_000
 MOST_SETTING_CHARACTERS = 250_000
 
 # 0,5 and 1.250,5 and 1,250.5
-_ONE_NUMBER = re.compile(r"\s*[-+]?(\d+,\d+|[1-9]\d{0,2}((\.\d{3})+,\d+|(,\d{3})+\.\d+))(?![\d.])[^,]*$")
+_ONE_NUMBER = re.compile(rf"\s*(?=[^,]*\d,\d)({tabulated(',')}|(?=.*\d\.\d){tabulated('.')})(?![\d.])[^,]*$")
 
 
 def read_settings(
@@ -80,7 +81,7 @@ def _read_setting(setting: Any, name: str, unit: str | None) -> Any:
 
 def _names_itself(text: str, name: str) -> bool:
     """Whether this is a formula such as 2 * m. A quantity such as 2 m or 2 kg/m is not."""
-    if len(text) > MOST_CHARACTERS or re.match(r"\s*[-+]?[\d.]+(?:[eE][-+]?\d+|(?![eE]))\s*[^\W\d]", text):
+    if len(text) > MOST_CHARACTERS or re.match(rf"\s*(?>{NUMBER})\s*[^\W\d]", text):
         return False
     return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", text))
 
@@ -121,7 +122,7 @@ def _split_list(text: str) -> list[str]:
 
 def _with_shared_unit(values: list[Any]) -> list[Any]:
     """In "20, 30 degC" the unit is meant for both."""
-    written = [re.sub(r"^\s*[-+\u2212]?[\d.]+([eE][-+]?\d+)?\s*", "", str(value)).strip() for value in values]
+    written = [re.sub(rf"^\s*{NUMBER}", "", str(value)).strip() for value in values]
     if not any(written[:-1]) and written[-1]:
         return [f"{value} {written[-1]}" for value in values[:-1]] + values[-1:]
     if any(written) and not all(written):

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator
 
-from sci_reroute.climate.calendars import as_dates, decimal_years
 from sci_reroute.climate.scores import after_start, global_mean, time_mean
+from sci_reroute.data.time.calendars import as_dates, decimal_years
 from sci_reroute.report import drawing
 
 PREFERRED = ("TMP2m", "PRATEsfc", "ULWRFtoa", "air_temperature_0", "surface_temperature")

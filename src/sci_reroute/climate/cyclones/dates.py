@@ -6,10 +6,10 @@ import cftime
 import numpy as np
 import pandas as pd
 
+from sci_reroute.data.time.calendars import GREGORIAN
 from sci_reroute.errors import ReRouteError
 
 DATE = ["year", "month", "day", "hour"]
-GREGORIAN = "proleptic_gregorian"
 CALENDARS = (GREGORIAN, "noleap", "360_day", "julian", "all_leap")
 
 

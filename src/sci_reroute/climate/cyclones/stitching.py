@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from sci_reroute.climate.cyclones.criteria import Criteria
-from sci_reroute.climate.cyclones.dates import DATE, GREGORIAN, check_spacing, elapsed_hours
+from sci_reroute.climate.cyclones.dates import DATE, check_spacing, elapsed_hours
 from sci_reroute.climate.cyclones.detect import POINT
 from sci_reroute.climate.cyclones.grid import RIM
+from sci_reroute.data.time.calendars import GREGORIAN
 from sci_reroute.errors import ReRouteError
 
 # Labels that tell apart samples of one climate. Any other label, such as an arm, tells apart climates.

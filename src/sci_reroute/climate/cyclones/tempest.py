@@ -18,6 +18,7 @@ from sci_reroute.climate.cyclones.dates import DATE, date_text, infer_calendar
 from sci_reroute.climate.cyclones.detect import POINT
 from sci_reroute.climate.cyclones.fields import in_pascals
 from sci_reroute.climate.cyclones.stitching import Candidates
+from sci_reroute.core.numerals import NUMBER
 from sci_reroute.errors import ReRouteError
 
 PLACE = ("i", "j", "lon", "lat")
@@ -92,9 +93,7 @@ def _read_blocks(path: str | Path, layout: tuple[str, ...]) -> tuple[np.ndarray,
         try:
             rows = np.loadtxt([lines[at] for at in row_lines], ndmin=2).reshape(len(row_lines), width)
         except ValueError:
-            row_pattern = re.compile(
-                rf"\s*(([-+]?(\d+\.?\d*(e[-+]?\d+)?|nan))(\s+|$)){{{width}}}", re.I | re.A
-            )
+            row_pattern = re.compile(rf"\s*(({NUMBER}|nan)(\s+|$)){{{width}}}", re.I | re.A)
             at = next((at for at in row_lines if not row_pattern.fullmatch(lines[at])), row_lines[0])
             raise refuse(at, f"a row of {width} numbers") from None
     return np.array(headers, int).reshape(-1, 5), rows

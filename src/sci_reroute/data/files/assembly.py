@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from sci_reroute.data.files.joining import Join, require_one_clock, require_same, should_join_in_time
-from sci_reroute.data.files.lazy import Mosaic, Tile, lazy_variable
+from sci_reroute.data.files.lazy import Tile, mosaic
 from sci_reroute.data.files.names import TIME, TRAJECTORY, list_names
 from sci_reroute.data.files.placement import RECORDED_TIME, place
-from sci_reroute.data.files.time_axis import RepeatedTimeError
+from sci_reroute.data.time.steps import RepeatedTimeError
 from sci_reroute.errors import ReRouteError
 
 
@@ -219,4 +219,4 @@ def _lay_out(name: Hashable, parts: list[_Part], shape: dict[Any, int]) -> xr.Va
         tuple(int(part.places[dim][0]) for dim in laid): Tile(part.data.variables[name], part.places)
         for part in parts
     }
-    return lazy_variable(tuple(shape), Mosaic(list(tiles.values()), shape), first.attrs)
+    return mosaic(list(tiles.values()), shape, first.attrs)

@@ -11,7 +11,7 @@ from xarray.backends import CachingFileManager
 
 from sci_reroute.data.files.bare_arrays import Axes, name_axes
 from sci_reroute.data.files.gridded import open_netcdf
-from sci_reroute.data.files.lazy import StoredArray, lazy_variable
+from sci_reroute.data.files.lazy import stored
 from sci_reroute.data.files.names import TIME, TRAJECTORY, Roles, natural_order
 from sci_reroute.errors import ReRouteError
 
@@ -65,7 +65,7 @@ def _variable(manager: CachingFileManager, dataset: Any) -> xr.Variable:
     dims = [axis.label or f"axis_{at}" for at, axis in enumerate(dataset.dims)] if dataset.ndim else []
     units = dataset.attrs.get("units", dataset.attrs.get("unit"))
     attrs = {} if units is None else {"units": _text(units)}
-    return lazy_variable(dims, StoredArray(manager, dataset), attrs)
+    return stored(manager, dataset, dims, attrs)
 
 
 def _open_plain(manager: CachingFileManager, group: Any, axes: Axes | None, roles: Roles) -> xr.Dataset:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sci_reroute.data.files.names import TIME, TRAJECTORY, list_names
-from sci_reroute.data.files.time_axis import elapsed
+from sci_reroute.data.time.steps import elapsed
 from sci_reroute.errors import ReRouteError
 
 Join = Literal["time", "trajectory"] | None

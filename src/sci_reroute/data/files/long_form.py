@@ -9,7 +9,7 @@ import xarray as xr
 from sci_reroute.data.files.joining import Join, require_same, should_join_in_time
 from sci_reroute.data.files.names import TIME, TRAJECTORY, list_names
 from sci_reroute.data.files.placement import RECORDED_TIME, blank, place
-from sci_reroute.data.files.time_axis import RepeatedTimeError
+from sci_reroute.data.time.steps import RepeatedTimeError
 from sci_reroute.errors import ReRouteError
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sci_reroute.data.files.time_axis import (
+from sci_reroute.data.time.steps import (
     DRIFT_WINDOW,
     JITTER,
     count_steps,

@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sci_reroute.data.files.dates import is_clock, read_dates, unpack_dates
 from sci_reroute.data.files.delimited import read_delimited
 from sci_reroute.data.files.layout import Cells, Layout, name_columns
 from sci_reroute.data.files.names import (
@@ -26,6 +25,7 @@ from sci_reroute.data.files.names import (
 from sci_reroute.data.files.numbers import blank_missing, cast_numbers, is_text, read_numbers
 from sci_reroute.data.files.sources import PARQUET, TABLES, WORKBOOK, format_of, reading
 from sci_reroute.data.files.workbook import read_workbook
+from sci_reroute.data.time.parsing import is_clock, read_dates, unpack_dates
 from sci_reroute.errors import ReRouteError
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sci_reroute.core.numerals import NUMBER
 from sci_reroute.data.drafts import draft_of
 from sci_reroute.errors import ReRouteError
 
@@ -19,7 +20,6 @@ SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _FORMULA = r'(?=[ "\x00\xa0\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20])'
 # A cell can also begin inside our text: a spreadsheet set to another separator splits there, quotes or not.
 _CELL_STARTS = {",": re.compile(rf"(^|[;\t\r\n]){_FORMULA}"), "\t": re.compile(rf"(^|[,;\t\r\n]){_FORMULA}")}
-_PLAIN_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -67,7 +67,7 @@ def _defuse(value: Any, separator: str) -> Any:
     if isinstance(value, numbers.Real):
         return value
     text = str(value)
-    return text if _PLAIN_NUMBER.fullmatch(text) else _CELL_STARTS[separator].sub(r"\1'", text)
+    return text if re.fullmatch(NUMBER, text) else _CELL_STARTS[separator].sub(r"\1'", text)
 
 
 def _write_workbook(frame: pd.DataFrame, header: list[str], draft: Path, path: Path) -> None:
