@@ -111,6 +111,6 @@ def test_version_1_keeps_opening():
     stored = rr.open_answer(FIXTURES / "answer-v1.nc").assessment
     for each in (found, stored):
         assert each.support == "extrapolated" and each.gain.value == pytest.approx(2) and "prox" in str(each)
-    model.record["trust"]["version"] = 2
+    model.record["trust"]["version"] = 3
     with pytest.raises(rr.ReRouteError, match="Upgrade"):
         rr.assess(model, entangled())

@@ -188,3 +188,12 @@ def test_an_answer_keeps_the_assessment_of_the_model_that_gave_it():
     assert model.gains["a"] == pytest.approx(2)
     for each in (pickle.loads(pickle.dumps(answer)), answer):
         assert each.assessment.gain.value == 1 and each.assessment.support == "extrapolated"
+
+
+@pytest.mark.parametrize(
+    ("value", "support"), [(25, "observed"), (30, "interpolated"), (130, "extrapolated")]
+)
+def test_an_offset_in_the_driver_changes_no_verdict(data, value, support):
+    shifted = data.assign(a=100 * data.a + 1.7e9)
+    found = rr.assess(relaxation(), shifted, {"a": 1.7e9 + value})
+    assert found.support == support and "1700000000 to 1700000100" in " ".join(str(found).split())

@@ -19,6 +19,7 @@ from sci_reroute.ace.pickles import read_checkpoint
 from sci_reroute.ace.plugin import STEP_TYPE, ReRouteStepConfig, step_of
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.drafts import draft_of
+from sci_reroute.engine.migration import upgraded
 from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
 
@@ -60,7 +61,7 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
         raise ReRouteError(
             f"fme cannot build the model in {path}: {type(error).__name__}: {error!s:.300}"
         ) from error
-    model.record.update(ours.get("record", {}))
+    model.record.update(upgraded(ours.get("record", {})))
     ace_of(model).loss = ours.get("loss") or state["config"].get("loss")
     return model.to(next(model.parameters()).device).eval()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.engine.migration import upgraded
 from sci_reroute.engine.saving import require_free_or_ours
 from sci_reroute.engine.tensor_files import (
     assign_weights,
@@ -68,7 +69,7 @@ class Checkpoints:
             )
         self.trainer.restore(tensors, facts)
         self.starting_weights = facts["starting_weights"]
-        model.record.update(facts["record"])  # In place, as for the gains.
+        model.record.update(upgraded(facts["record"]))  # In place, as for the gains.
         return True
 
     def after_update(self, validated: bool) -> None:

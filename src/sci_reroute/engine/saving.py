@@ -16,6 +16,7 @@ from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.pathways import BuiltIn, Pathway
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.drafts import write_atomically
+from sci_reroute.engine.migration import upgraded
 from sci_reroute.engine.networks import NETWORKS, build_network
 from sci_reroute.engine.tensor_files import (
     assign_weights,
@@ -138,7 +139,7 @@ def _rebuild(
         }
         model = ReRouted(backbone, shapes, pathway, saved["entry"])
         model.gains = {name: float(gain) for name, gain in saved["gains"].items()}
-    model.record = saved["record"]
+    model.record = upgraded(saved["record"])
     return model
 
 

@@ -21,7 +21,7 @@ from sci_reroute.report.drawing import (
     with_units,
 )
 from sci_reroute.trust.sampling import evenly
-from sci_reroute.trust.sensitivity import ERROR
+from sci_reroute.trust.sensitivity import ERROR, at_end
 
 MOST_POINTS = 200
 MOST_VALUES = 2**24  # Read for any one figure.
@@ -66,7 +66,7 @@ class EffectFigures:
         """The curves, and then the maps, which share a colour scale."""
         curves = [self._against(TIME, self.point)] if self.timed else []
         if self.sweep:
-            curves.append(self._against(self.sweep[0], dict.fromkeys(self.sweep[1:], -1) | self.last))
+            curves.append(self._against(self.sweep[0], dict.fromkeys(self.sweep[1:], -1)))
         elif self.timed and not self.rms:
             curves.append(self._runs())
         sizes = self.factual.sizes
@@ -90,6 +90,7 @@ class EffectFigures:
 
         def curve(effect: xr.DataArray) -> xr.DataArray:
             values = self._reduce(effect, fixed)
+            values = values if dim == TIME else at_end(values)
             return values.sortby(dim) if dim in values.coords and values[dim].dtype.kind in "fiu" else values
 
         for series in self.series:
@@ -119,7 +120,8 @@ class EffectFigures:
             axes.plot(positions(values[dim]), values.max(ERROR), ":", color=OURS)
         self._finish(axes, axis_label(self.factual[dim]), self.label)
         kind = "Root mean square over space of the effect" if self.rms else "Mean effect"
-        return picture(axes.figure, " ".join([f"{kind} on {self.name}{self._where(fixed)}.", *notes]))
+        when = " at the end of each run" if self.timed and dim != TIME else ""
+        return picture(axes.figure, " ".join([f"{kind} on {self.name}{when}{self._where(fixed)}.", *notes]))
 
     def _profile(self, dim: str) -> Picture:
         axes, fixed = new_axes(), self._slice([dim])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sci_reroute.data.aggregates import Cells
 from sci_reroute.report.drawing import DATA, QUERY, Picture, new_axes, picture, with_units
 from sci_reroute.trust.assessment import Assessment
 
@@ -12,29 +13,30 @@ STAGES = {"pretrained": "Pretrained", "before": "Before fine-tuning", "after": "
 def support_pictures(assessment: Assessment) -> list[Picture]:
     pictures = []
     for name, found in list(assessment.drivers.items())[:MOST_DRIVERS]:
-        if (points := found.picture) is None:
+        if not (found.picture and found.picture["query"]):
             continue
-        axes, label = new_axes(), with_units(points["label"], found.units)
-        asked = "query" if assessment.queried else "this run"
-        if points["against"] == points["label"]:
-            axes.hist(points["training"][1], bins=24, color=DATA, label="training data")
+        cells, query = Cells(**found.picture["cells"]), np.array(found.picture["query"])
+        axes, label = new_axes(), with_units(cells.labels[0], found.units)
+        asked = "your question" if assessment.queried else "this run"
+        if len(cells.labels) == 1:
             axes.plot(
-                points["query"][1],
-                np.zeros(len(points["query"][1])),
-                "D",
-                color=QUERY,
-                clip_on=False,
-                label=asked,
+                found.trained, [1, 1], color=DATA, linewidth=14, solid_capstyle="butt", label="training data"
             )
-            axes.set(xlabel=label, ylabel="sampled steps")
-            caption = f"{name} in the training data and in the query."
+            axes.plot(found.asked, [0, 0], "D-", color=QUERY, label=asked)
+            axes.set(xlabel=label, yticks=[], ylim=(-1, 2))
+            caption = f"The range of {name} in the training data, and in {asked}."
         else:
-            (x, y), (query_x, query_y) = points["training"], points["query"]
-            axes.scatter(x, y, s=14, color=DATA, alpha=0.7, linewidths=0, label="training data")
-            axes.scatter(query_x, query_y, s=20, color=QUERY, marker="D", linewidths=0, label=asked)
-            axes.set(xlabel=with_units(points["against"], points["units"]), ylabel=label)
+            angles = np.linspace(0, 2 * np.pi, 48)
+            # A disc's edge is at the square root of 2 times its root mean square radius.
+            outline = 2**0.5 * np.stack([np.cos(angles), np.sin(angles)], axis=1) @ cells.colouring
+            for index, (mean, radius) in enumerate(zip(cells.means, cells.radii, strict=True)):
+                y, x = (mean + radius * outline).T
+                axes.fill(x, y, color=DATA, alpha=0.4, linewidth=0, label=None if index else "training data")
+            axes.scatter(query[:, 1], query[:, 0], s=20, color=QUERY, marker="D", linewidths=0, label=asked)
+            axes.set(xlabel=with_units(cells.labels[1], found.picture["units"]), ylabel=label)
             caption = (
-                f"{name} against {points['against']}, in a sample of the training data and in the query."
+                f"{name} against {cells.labels[1]}. Each patch covers five or more rows of the training data, "
+                "and each diamond is an average of nearby rows too."
             )
         axes.locator_params(axis="x", nbins=5)  # Long labels, such as 0.0125, would touch.
         axes.figure.legend(loc="outside upper center", ncols=2)

@@ -17,7 +17,7 @@ from sci_reroute.trust.findings import (
     Leftover,
 )
 
-VERSION = 1
+VERSION = 2
 MOST_LINES_OF_A_KIND = 4
 WIDTH = 100
 
@@ -131,7 +131,7 @@ class Assessment:
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Assessment":
-        if saved.get("version") != VERSION:
+        if saved.get("version") not in range(1, VERSION + 1):
             raise ReRouteError(
                 f"Expected an assessment of version {VERSION}, found {saved.get('version')!r}. Upgrade sci-reroute."
             )

@@ -13,32 +13,35 @@ SELECTION_FOLDS = 5
 
 
 class Basis:
-    """Polynomials in the inputs, and each guide times polynomials in the drivers, in order of degree.
+    """Polynomials in the inputs, and each control times polynomials in the drivers, in order of degree.
 
     Args:
-        columns: the inputs, then the guides.
+        columns: the inputs, then the controls.
         drivers: for each input, whether it is a driver.
+        epsilon: the relative rounding of the columns.
     """
 
-    def __init__(self, columns: np.ndarray, drivers: Sequence[bool]) -> None:
+    def __init__(self, columns: np.ndarray, drivers: Sequence[bool], epsilon: float) -> None:
         self.mean, self.spread = columns.mean(0), columns.std(0)
-        self.varying = np.flatnonzero(self.spread > 1e-6 * np.abs(self.mean))
+        self.varying = np.flatnonzero(self.spread > 8 * epsilon * np.abs(self.mean))
         inputs = int((self.varying < len(drivers)).sum())
         driving = [index for index in range(inputs) if drivers[self.varying[index]]]
-        guides = range(inputs, len(self.varying))
+        controls = range(inputs, len(self.varying))
         room = min(MOST_FEATURES, len(columns) // ROWS_PER_FEATURE)
 
         self.terms: list[tuple[int, ...]] = [()]
         self.sizes: list[int] = []  # The number of terms up to each degree.
         for degree in range(1, HIGHEST_DEGREE + 1):
             added = exponents(inputs, degree, room - len(self.terms))
-            factors = exponents(len(driving), degree - 1, (room - len(self.terms)) // (2 * len(guides) or 1))
+            factors = exponents(
+                len(driving), degree - 1, (room - len(self.terms)) // (2 * len(controls) or 1)
+            )
             factors = [tuple(driving[index] for index in term) for term in factors]
-            if degree == 2 and 2 * inputs * len(guides) <= room:  # As in u du/dx.
+            if degree == 2 and 2 * inputs * len(controls) <= room:  # As in u du/dx.
                 factors = [(index,) for index in range(inputs)]
-            guided = [(guide, *term) for guide in guides for term in factors]
-            if degree == 1 or len(self.terms) + len(added) + len(guided) <= room:
-                added += guided
+            controlled = [(control, *term) for control in controls for term in factors]
+            if degree == 1 or len(self.terms) + len(added) + len(controlled) <= room:
+                added += controlled
             elif len(self.terms) + len(added) > room:
                 break
             known = set(self.terms)

@@ -30,7 +30,7 @@ Ties = dict[str, list[str] | None]
 class PathwayFit:
     """The pathway's gains, pooled over the outputs, and each output's moments for the leftover check."""
 
-    def __init__(self, model: ReRouted, sample: Sample, device: torch.device, suspects: bool) -> None:
+    def __init__(self, model: ReRouted, sample: Sample, device: torch.device, candidates: bool) -> None:
         self.model, self.sample = model, sample
         self.parts = parts_of(model, sample, device)
         self.start, count = gains_of(model, self.parts), len(self.parts)
@@ -48,7 +48,7 @@ class PathwayFit:
         self.shift = np.zeros(count)
         for iteration in range(1, MOST_ITERATIONS + 1):
             self.moments = {
-                each.name: each.moments(self.shift, bool(self.noise), suspects) for each in regressions
+                each.name: each.moments(self.shift, bool(self.noise), candidates) for each in regressions
             }
             self.estimates = Estimates(self.pooled("rest"), self.pooled("held_out"))
             settled = np.abs(self.estimates.values) <= np.maximum(self.estimates.errors / 2, 1e-6)

@@ -16,10 +16,12 @@ from sci_reroute.data.windows import Batch
 from sci_reroute.engine.noise import global_generators
 from sci_reroute.engine.preflight import tile_rows
 from sci_reroute.engine.stepper import map_fields
-from sci_reroute.trust.sampling import Sample
+from sci_reroute.trust.polynomials import standardise
+from sci_reroute.trust.sampling import Sample, describe
 
 MOST_ROWS = 2**15  # Over all outputs.
 FEWEST_ROWS = 2**10  # Of each.
+MOST_INPUTS, SCREENED_INPUTS = 64, 12
 
 # The part of a pathway that one gain multiplies: that of one driver, or with None all of it.
 Part = str | None
@@ -27,30 +29,32 @@ Part = str | None
 
 @dataclass
 class Columns:
-    """For one output, at the gains that the model has now. All are (row, column) but for the last four.
+    """For one output, at the gains that the model has now. All are (row, column) up to `change`.
 
     Attributes:
         inputs: what the backbone sees at the cell, named by `names`.
-        guides: the backbone's own prediction, the pathway's shape, and the state's derivatives in space.
+        controls: the backbone's own prediction, the pathway's shape, and the state's derivatives in space.
         direct: what one unit of each gain adds to the output.
-        slopes: with `entry="input"`, what one unit of each gain adds to the inputs and guides.
+        slopes: with `entry="input"`, what one unit of each gain adds to the inputs and controls.
         departures: each rerouted driver less its reference.
-        stale: the pathway and its shape at an earlier state, whose measurement error is unrelated.
+        instruments: the pathway and its shape at an earlier state, whose measurement error is unrelated.
         change: the measured output, less the state that it came from and the pathway's direct part.
         earlier: by lag, the row that many steps before, or -1.
     """
 
     names: list[str]
+    is_driver: list[bool]
     inputs: np.ndarray
-    guides: np.ndarray
+    controls: np.ndarray
     direct: np.ndarray
     slopes: list[np.ndarray]
     departures: np.ndarray
-    stale: np.ndarray
+    instruments: np.ndarray
     change: np.ndarray
     fold: np.ndarray
     earlier: dict[int, np.ndarray]
     rounding: float
+    epsilon: float
 
 
 @torch.no_grad()
@@ -78,9 +82,11 @@ class Reader:
     def __init__(self, model: ReRouted, sample: Sample, parts: list[Part], device: torch.device) -> None:
         self.model, self.sample, self.parts, self.device = model, sample, parts, device
         self.windows, self.gains = sample.windows, gains_of(model, parts).tolist()
-        self.names = [
-            key for name in model.inputs if name not in model.rerouted for key in model.lags_of(name)
-        ]
+        self.names = {
+            output: [key for name in names for key in model.lags_of(name)]
+            for output, names in _screened_inputs(model, sample).items()
+        }
+        self.drivers = {key for driver in model.drivers for key in model.lags_of(driver)}
         rows = max(FEWEST_ROWS, MOST_ROWS // max(2, len(self.windows.targets)))
         self.cells = {name: self._choose_cells(name, rows // len(sample)) for name in self.windows.targets}
 
@@ -105,8 +111,9 @@ class Reader:
         prescribed = map_fields(batch.prescribed, lambda values: values[0])
         units = [model.pathway_at(fields, part) for part in self.parts]
         inner = [{k: x for k, x in unit.items() if model.entry == "input" and k in fields} for unit in units]
-        stale = fields | {name: values.to(fields[name]).nan_to_num() for name, values in old.items()}
-        stale_terms = [*(model.pathway_at(stale, part) for part in self.parts), *self._shapes(stale)]
+        lagged = fields | {name: values.to(fields[name]).nan_to_num() for name, values in old.items()}
+        lagged_terms = [*(model.pathway_at(lagged, part) for part in self.parts), *self._shapes(lagged)]
+        on_drivers = [x for term in lagged_terms for k, x in term.items() if k in self.drivers]
 
         def step(gains: list[float]) -> tuple[Fields, Fields, Fields]:
             """What the backbone sees, what it predicts, and that after the constraint."""
@@ -126,7 +133,7 @@ class Reader:
             shapes = self._shapes(seen)
             return {
                 name: [
-                    *(seen[key] for key in self.names),
+                    *(seen[key] for key in self.names[name]),
                     outputs[name] - seen.get(name, 0),
                     *(shape[name] for shape in shapes if name in shape),
                     *(_derivatives(seen[name]) if name in seen else ()),
@@ -140,20 +147,18 @@ class Reader:
         ]
         constrained = [model.constrain(add_fields(predicted, part), fields, prescribed, {}) for part in outer]
         reference = model.reference_like(fields)
-        guided, found = features(seen, outputs), {}
+        controlled, found = features(seen, outputs), {}
         for name, target in batch.targets.items():
             free = outputs[name] is predicted[name]  # Then the increment is known without rounding.
             zero = outputs[name].new_zeros((1,) * outputs[name].dim())
             found[name] = {
-                "features": guided[name],
+                "features": controlled[name],
                 "direct": [
                     before.get(name, zero) + (after.get(name, zero) if free else moved[name] - outputs[name])
                     for before, after, moved in zip(inner, outer, constrained, strict=True)
                 ],
                 "departures": [fields[driver] - reference[driver] for driver in model.rerouted],
-                "stale": [
-                    x for term in stale_terms for k, x in term.items() if k == name or k in model.drivers
-                ],
+                "instruments": [*(term[name] for term in lagged_terms if name in term), *on_drivers],
                 "ends": [target[0], fields.get(name, zero)],
             }
         for index, gain in enumerate(self.gains if any(inner) else []):
@@ -203,11 +208,16 @@ class Reader:
             return np.where(window[:, None] >= 0, renumbered[window], -1).ravel()[kept]
 
         features, (target, start) = blocks["features"], blocks["ends"].T
-        found = self.windows.surveys[name]
+        found, names, epsilon = (
+            self.windows.surveys[name],
+            self.names[name],
+            torch.finfo(self.windows.dtype).eps,
+        )
         return Columns(
-            names=self.names,
-            inputs=features[:, : len(self.names)],
-            guides=features[:, len(self.names) :],
+            names=names,
+            is_driver=[key in self.drivers for key in names],
+            inputs=features[:, : len(names)],
+            controls=features[:, len(names) :],
             direct=blocks["direct"],
             slopes=[
                 (features - blocks[key]) / (gain or 1)
@@ -215,12 +225,43 @@ class Reader:
                 if (key := f"lower {index}") in blocks
             ],
             departures=blocks["departures"],
-            stale=blocks["stale"],
+            instruments=blocks["instruments"],
             change=target - start - blocks["direct"] @ self.gains,
             fold=self.sample.fold.repeat(per_window)[kept],
             earlier={lag: earlier(lag) for lag in {1, 2, self.model.history}},
-            rounding=torch.finfo(self.windows.dtype).eps * math.hypot(found.mean, found.std),
+            rounding=epsilon * math.hypot(found.mean, found.std),
+            epsilon=epsilon,
         )
+
+
+def _screened_inputs(model: ReRouted, sample: Sample) -> dict[str, list[str]]:
+    """The inputs of each output's regression. Of many, only a few, so that the cost is linear in the outputs.
+
+    Those are its own state, and the inputs that go most with its change or with a rerouted driver: the double
+    selection of Belloni, Chernozhukov and Hansen (2014). The backbone's prediction stands in for the rest.
+    """
+    inputs, targets = [name for name in model.inputs if name not in model.rerouted], sample.windows.targets
+    if len(inputs) <= MOST_INPUTS:
+        return dict.fromkeys(targets, inputs)
+    columns = standardise(np.stack([sample.cells[name] for name in inputs], axis=1))
+
+    def closest(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.argpartition(-np.abs((values - values.mean(0)).T @ rows), SCREENED_INPUTS // 2)[
+            :, : SCREENED_INPUTS // 2
+        ]
+
+    proxies = closest(np.stack([sample.cells[name] for name in model.rerouted], axis=1), columns).ravel()
+    windows = sample.windows
+    changes = []
+    for name in targets:
+        ends = describe(name, windows.data.windows(name, windows.trajectory, windows.time, 1 + model.lead), 2)
+        changes.append(np.nan_to_num(ends[name][-1] - ends[name][0] * (name in sample.cells)))
+    return {
+        name: list(
+            dict.fromkeys([name] * (name in sample.cells) + [inputs[index] for index in (*own, *proxies)])
+        )
+        for name, own in zip(targets, closest(np.stack(changes, axis=1), columns), strict=True)
+    }
 
 
 def _derivatives(field: Tensor) -> list[Tensor]:

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.special import fdtrc
 
+from sci_reroute.data.aggregates import Table
 from sci_reroute.trust.findings import Entanglement
 from sci_reroute.trust.polynomials import held_out_error, polynomial, products_by_fold, residuals, standardise
-from sci_reroute.trust.sampling import Sample, Table, evenly
+from sci_reroute.trust.sampling import Sample, evenly
 
 LEAST_PROXY_SHARE = 0.3
 MOST_PROXIES = 4
@@ -16,6 +17,7 @@ OWN_LAGS = 2
 
 
 def entanglement(sample: Sample, driver: str) -> Entanglement:
+    """R^2 = 1 - sum (s - f(z))^2 / sum (s - mean s)^2 on held-out folds, for polynomials f of other inputs z."""
     own = [label for label in sample.table if sample.variable[label] == driver]
     others = {label: values for label, values in sample.table.items() if label not in own}
     if not own or not others or len(np.unique(sample.fold)) < 3:
@@ -42,11 +44,12 @@ def entanglement(sample: Sample, driver: str) -> Entanglement:
 
 
 def _responds_to(sample: Sample, driver: np.ndarray, others: Table) -> list[str]:
-    """The states that predict the driver beyond its own past and the other drivers (Granger's test).
+    """The states that predict the driver beyond its own past and the other drivers (Granger 1969).
 
     A driver that is set once for each run is tested against the state that the run starts from.
     """
-    states = {label: x for label, x in others.items() if sample.variable[label] in sample.model.state}
+    state_names = set(sample.model.state)
+    states = {label: x for label, x in others.items() if sample.variable[label] in state_names}
     drivers = [x for label, x in others.items() if label not in states]
     if sample.steady(driver):
         rows = sample.firsts[sample.time[sample.firsts] == sample.time.min()]
@@ -63,8 +66,8 @@ def _responds_to(sample: Sample, driver: np.ndarray, others: Table) -> list[str]
     base = polynomial(np.column_stack([np.zeros(len(rows)), *known]), 1)
     left = residuals(base, standardise(driver)[rows]) * driver.std()
     found = []
-    for label, state in states.items():
-        new = residuals(base, standardise(state)[rows])
+    partialled = residuals(base, standardise(np.column_stack(list(states.values())))[rows])
+    for label, new in zip(states, partialled.T, strict=True):
         if new.std() > 1e-4:
             gained = (new @ left) ** 2 / (new @ new)
             chance = fdtrc(1, freedom, freedom * gained / max(left @ left - gained, 1e-300))

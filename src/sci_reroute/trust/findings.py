@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from sci_reroute.engine.migration import upgraded_picture
+
 OBSERVED, INTERPOLATED, EXTRAPOLATED, UNKNOWN = "observed", "interpolated", "extrapolated", "unknown"
 BEST_TO_WORST = (OBSERVED, INTERPOLATED, EXTRAPOLATED, UNKNOWN)
 PASSED, FLAGGED, UNCHECKED = "passed", "flagged", "cannot be checked"
@@ -69,10 +71,10 @@ class DriverSupport:
         beyond: how far the pathway's value lies outside its training range, in widths of that range.
             None if there is no width to measure by.
         levels: how many distinct values the training data hold, if it is the same everywhere in space.
-        distance: from the query to the nearest training data, jointly with the driver's proxies, in standard
+        distance: from the query to the nearest cell of training data, jointly with the driver's proxies, in standard
             deviations of the data's own scatter.
         apart_from: the conditions that these values were never seen with.
-        picture: points of the training data and of the query, against the input `picture["against"]`.
+        picture: the training data's `cells` and the `query`'s points, for this driver and one other input.
     """
 
     support: str
@@ -89,8 +91,10 @@ class DriverSupport:
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "DriverSupport":
-        found = saved["entanglement"]
-        return replace(DriverSupport(**saved), entanglement=found and Entanglement(**found))
+        found, picture = saved["entanglement"], saved.get("picture")
+        if picture and "training" in picture:
+            picture = upgraded_picture(picture)
+        return replace(DriverSupport(**saved), entanglement=found and Entanglement(**found), picture=picture)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from sci_reroute.data.aggregates import Table
 from sci_reroute.trust.polynomials import exponents, monomials, polynomial, residuals, standardise
-from sci_reroute.trust.sampling import Sample, Table, evenly
+from sci_reroute.trust.sampling import Sample, evenly
 
 LEAST_SCATTER = 0.02  # As a share of the driver's standard deviation. Less counts as none.
 LEAST_EVIDENCE = 2.5  # The gain in log likelihood that shows scatter.

@@ -1,4 +1,7 @@
-"""Coefficients from moments that were refitted without each fold: their errors, and a held-out test."""
+"""Coefficients from moments that were refitted without each fold: their errors, and a held-out test.
+
+The variance is the grouped jackknife's, (k - 1) / k * sum (b_i - mean b)^2 over k folds (Efron and Stein 1981).
+"""
 
 from dataclasses import dataclass
 

@@ -1,17 +1,20 @@
-"""How far a query lies from the training data, with each driver taken together with its proxies."""
+"""How far a query lies from the training data, with each driver taken together with its proxies.
 
+This is positivity, or overlap (D'Amour et al. 2021): a value may be common, yet never occur with these others.
+"""
+
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from sci_reroute.data.aggregates import Cells, Table, pool
 from sci_reroute.data.forcing import Forcing
-from sci_reroute.trust.sampling import Table, describe, evenly, spread_label
+from sci_reroute.trust.polynomials import standardise
+from sci_reroute.trust.sampling import describe, evenly
 
 MOST_STEPS, MOST_ARMS, MOST_TRAJECTORIES = 12, 16, 32
-THINNEST_SCATTER = 0.01  # Of a standard deviation. Data on an exact line count as this thick.
 NEAR, FAR = 0.75, 2.0  # Bounds on the distance that counts as apart, whatever the gaps in the data.
-MOST_POINTS_DRAWN = 128
 
 
 def query_points(forcing: Forcing) -> Table:
@@ -39,21 +42,17 @@ def query_points(forcing: Forcing) -> Table:
 
 
 def joint_distance(name: str, query: Table, summary: dict[str, Any]) -> tuple[float | None, list[str]]:
-    """The worst distance to the nearest training point, and the conditions that the query is apart from."""
-    points, own = summary["points"], _own_label(name, query, summary)
-    found = summary["entanglement"].get(name)
-    if own is None or found is None:
-        return None, []
-    proxies = [label for label in found["proxies"] if label in points and label in query]
-    subsets = [[label] for label in proxies]
-    if found["explained"] > max([0.5, *found["proxies"].values()]) + 0.05:  # They predict it only together.
-        others = [label for label in points if label in query and label not in (name, spread_label(name))]
-        throughout = [label for label in others if np.isfinite(query[label][-1]).any()]
-        subsets += [labels[:6] for labels in (throughout, others) if len(labels) > 1]
+    """The worst Mahalanobis distance to the nearest cell of data, and the conditions that the query is apart from."""
     worst: float | None = None
     apart: list[str] = []
-    for subset in subsets:
-        distances, limit = _distances([own, *subset], points, query)
+    for cells in _cells_for(name, query, summary):
+        subset = cells.labels[1:]
+        if len(subset) < 2 and not set(subset) & summary["entanglement"][name]["proxies"].keys():
+            continue
+        points = np.stack([query[label] for label in cells.labels], axis=-1)
+        distances, known = np.full(points.shape[:-1], np.nan), np.isfinite(points).all(-1)
+        distances[known] = cells.distances(points[known])
+        limit = np.clip(1.2 * cells.reach, NEAR, FAR * (len(cells.labels) / 2) ** 0.5)
         asked, factual = distances[:, 1:] if distances.shape[1] > 1 else distances, distances[:, :1]
         if np.isfinite(asked).any():
             worst = max(worst or 0.0, float(np.nanmax(asked)))
@@ -66,46 +65,25 @@ def joint_distance(name: str, query: Table, summary: dict[str, Any]) -> tuple[fl
 
 
 def picture(name: str, query: Table, summary: dict[str, Any]) -> dict[str, Any] | None:
-    """The training data and the query, as points of the driver against its closest companion."""
-    points, own = summary["points"], _own_label(name, query, summary)
-    if own is None:
+    """The training data's cells and the query, for the driver and its closest companion.
+
+    A query is often made of the training data, so its points are pooled too.
+    """
+    cells = next((each for each in _cells_for(name, query, summary) if len(each.labels) < 3), None)
+    if cells is None:
         return None
-    proxies = summary["entanglement"].get(name, {}).get("proxies", {})
-    others = [label for label in (*proxies, *points) if label in points and label in query]
-    others = [
-        label
-        for label in others
-        if label not in (name, spread_label(name)) and np.isfinite(query[label]).any()
+    points = np.stack([query[label] for label in cells.labels], axis=-1)
+    means = []
+    for arm in points.swapaxes(0, 1)[-max(1, points.shape[1] - 1) :]:
+        rows = np.unique(arm[np.isfinite(arm).all(-1)], axis=0)
+        means += [rows[members].mean(0) for members in pool(rows, standardise(rows))] if len(rows) else []
+    return {"cells": asdict(cells), "query": np.array(means).tolist()}
+
+
+def _cells_for(name: str, query: Table, summary: dict[str, Any]) -> list[Cells]:
+    """Those whose inputs the query gives."""
+    return [
+        Cells(**saved)
+        for saved in summary["cells"].get(name, ())
+        if all(label in query and np.isfinite(query[label]).any() for label in saved["labels"])
     ]
-    against = others[0] if others else own
-    asked = np.stack([query[against], query[own]], axis=-1)[:, -max(1, query[own].shape[1] - 1) :].reshape(
-        -1, 2
-    )
-    asked = np.unique(asked[np.isfinite(asked).all(1)], axis=0)
-    return {
-        "label": own,
-        "against": against,
-        "training": [points[against], points[own]],
-        "query": asked[evenly(len(asked), MOST_POINTS_DRAWN)].T.tolist(),
-    }
-
-
-def _own_label(name: str, query: Table, summary: dict[str, Any]) -> str | None:
-    return next(
-        (label for label in (name, spread_label(name)) if label in summary["points"] and label in query), None
-    )
-
-
-def _distances(labels: list[str], points: dict[str, list[float]], query: Table) -> tuple[np.ndarray, float]:
-    """Distances in which a thin ridge of data is as wide as it is long, and the largest that is usual there."""
-    training = np.unique(np.array([points[label] for label in labels]).T, axis=0)
-    asked = np.stack([query[label] for label in labels], axis=-1)
-    distances, known = np.full(asked.shape[:-1], np.nan), np.isfinite(asked).all(-1)
-    if not np.ptp(training, axis=0).all():
-        return distances, FAR
-    variances, axes = np.linalg.eigh(np.corrcoef(training.T))
-    whiten = axes / np.sqrt(variances.clip(THINNEST_SCATTER**2)) / training.std(0)[:, None]
-    tree = KDTree(training @ whiten)
-    distances[known] = tree.query(asked[known] @ whiten)[0]
-    gaps = tree.query(training @ whiten, k=2)[0][:, 1]
-    return distances, float(np.clip(1.2 * gaps.max(), NEAR, FAR * (len(labels) / 2) ** 0.5))

@@ -1,4 +1,7 @@
-"""Do the residuals still depend on a rerouted driver, once the pathway has had its say?"""
+"""A test for omitted terms: do the residuals of `change = F(x) + gain * G` still depend on a rerouted driver?
+
+Each candidate term is fitted beside the gains, as in Ramsey's RESET (1969), with Bonferroni's correction.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -21,7 +24,7 @@ MOST_FINDINGS = 3
 
 @dataclass
 class Trial:
-    """One suspect term in one output, fitted beside the gains. `unit` turns its coefficient into a share."""
+    """One candidate term in one output, fitted beside the gains. `unit` turns its coefficient into a share."""
 
     output: str
     driver: str
@@ -88,14 +91,14 @@ def _wrong_gains(fit: PathwayFit, gains: Mapping[Part, Gain]) -> Iterator[str]:
 
 def _trials(fit: PathwayFit, drivers: list[str]) -> Iterator[Trial]:
     count, scale = len(fit.parts), fit.sample.windows.scale
-    # The pathway's own effect, on the same footing as a suspect's: what F cannot mimic, in units of each output.
+    # The pathway's own effect, on the same footing as a candidate's: what F cannot mimic, in units of each output.
     effect = sum(
         fit.gains @ each.squares[:count, :count] @ fit.gains / scale(name) ** 2
         for name, each in fit.moments.items()
     )
     pooled = {which: fit.pooled(which) for which in ("rest", "held_out", "squares")}
     for name, moments in fit.moments.items():
-        for index, (driver, factor) in enumerate(moments.suspects, count):
+        for index, (driver, factor) in enumerate(moments.candidates, count):
             kept, shared = np.r_[:count, index, -1], np.r_[:count, -1]
             sums = {}
             for which, total in pooled.items():

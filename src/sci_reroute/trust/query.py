@@ -49,7 +49,7 @@ def assess_query(forcing: Forcing, record: Record | None, gains: Mapping[str, fl
                 distance=distance,
                 apart_from=apart_from,
                 entanglement=tangle and Entanglement(**tangle),
-                picture=picture and picture | {"units": _units(forcing, picture["against"])},
+                picture=picture and picture | {"units": _units(forcing, picture["cells"]["labels"][-1])},
             )
 
     ends = {name: [found.low, found.high] for name, found in factual.items()}

@@ -18,7 +18,7 @@ from sci_reroute.trust.skill import one_step_errors
 from sci_reroute.trust.summary import summarise
 
 KEY = "trust"
-VERSION = 1
+VERSION = 2
 
 Record = dict[str, Any]
 
@@ -38,7 +38,7 @@ def examine(model: Emulator, sample: Sample, device: torch.device, with_outputs:
     """All that can be said without training, and without changing the model."""
     record: Record = {"version": VERSION, "summary": summarise(sample)}
     if isinstance(model, ReRouted) and with_outputs:
-        fit = PathwayFit(model, sample, device, suspects=True)
+        fit = PathwayFit(model, sample, device, candidates=True)
         ties = fit.find_ties()
         gains = fit.judge(ties)
         record |= {
@@ -60,12 +60,12 @@ def before_training(
             record["skill"]["pretrained"] = one_step_errors(model.backbone, held_out, device)
         elif earlier["summary"] == record["summary"] and "pretrained" in earlier["skill"]:
             record["skill"]["pretrained"] = earlier["skill"]["pretrained"]
-        fit = PathwayFit(model, sample, device, suspects=False)
+        fit = PathwayFit(model, sample, device, candidates=False)
         record["ties"] = fit.find_ties()
         gains = fit.judge(record["ties"])
         if calibrate and _apply(model, gains) and model.entry == "input":
-            # The backbone was run at the old gains, and is a better guide at the new ones.
-            gains = PathwayFit(model, sample, device, suspects=False).judge(record["ties"])
+            # The backbone was run at the old gains, and is a better control at the new ones.
+            gains = PathwayFit(model, sample, device, candidates=False).judge(record["ties"])
             _apply(model, gains)
         record["gains"] = _by_driver(model, gains)
         for name, gain in (earlier or {}).get("gains", {}).items():
@@ -76,13 +76,13 @@ def before_training(
 
 
 def after_training(model: Emulator, sample: Sample, held_out: Windows, device: torch.device) -> Record:
-    """Add the trained model's skill and, with its backbone as a guide, the leftover check."""
+    """Add the trained model's skill and, with its backbone as a control, the leftover check."""
     record = record_of(model)
     if record is None:
         raise ReRouteError("Expected a model that before_training has examined, found no record of that.")
     record = record | {"skill": record["skill"] | {"after": one_step_errors(model, held_out, device)}}
     if isinstance(model, ReRouted):
-        fit = PathwayFit(model, sample, device, suspects=True)
+        fit = PathwayFit(model, sample, device, candidates=True)
         record["leftover"] = asdict(check_leftover(fit, fit.judge(record["ties"]), record["ties"]))
     return record
 

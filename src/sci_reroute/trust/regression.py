@@ -5,6 +5,8 @@
 F is partialled out, so only the variation of G that no proxy explains bears on the gain. Measurement error in
 the state x would bias that, since G then helps to guess the true x. Where the residuals show such error, x is
 instrumented by its forecast from an earlier state, whose error is unrelated.
+
+This is the partially linear model of Robinson (1988), and two-stage least squares.
 """
 
 import math
@@ -21,13 +23,13 @@ WEAKEST_INSTRUMENT = 0.3  # A canonical correlation.
 FEWEST_FOLDS = 5
 
 # A term that the pathway may lack: a driver, and what multiplies it, if anything.
-Suspect = tuple[str, str | None]
+Candidate = tuple[str, str | None]
 
 
 @dataclass
 class Moments:
     """Sums of instrument times term, with F partialled out. The terms are the pathway's parts, then the
-    `suspects` that it may have left out, then the change.
+    `candidates` that it may have left out, then the change.
 
     Attributes:
         rest: (fold, term, term), fitted and summed without each fold. A last entry has all the data.
@@ -37,7 +39,7 @@ class Moments:
         weight: the inverse variance of the residuals.
     """
 
-    suspects: list[Suspect]
+    candidates: list[Candidate]
     rest: np.ndarray
     held_out: np.ndarray
     squares: np.ndarray
@@ -48,10 +50,9 @@ class Moments:
 class Regression:
     def __init__(self, model: ReRouted, name: str, columns: Columns, folds: np.ndarray) -> None:
         self.model, self.name, self.columns, self.folds = model, name, columns, folds
-        driver_keys = {key for driver in model.drivers for key in model.lags_of(driver)}
-        self.is_driver = [key in driver_keys for key in columns.names]
-        self.features = np.column_stack([columns.inputs, columns.guides])
-        self.basis = Basis(self.features, self.is_driver)
+        self.is_driver = columns.is_driver
+        self.features = np.column_stack([columns.inputs, columns.controls])
+        self.basis = Basis(self.features, self.is_driver, columns.epsilon)
         # For each part, a numerator and a denominator: the share of its increment that outlasts the step.
         self.survival = np.ones((2, columns.direct.shape[1]))
         self.noise = 0.0  # The standard deviation of this output's measurement error, where it shows.
@@ -65,7 +66,7 @@ class Regression:
                 self._measurement_error(residuals(design, columns.change)) if name in model.state else 0
             )
 
-    def moments(self, shift: np.ndarray, instrumented: bool, suspects: bool) -> Moments:
+    def moments(self, shift: np.ndarray, instrumented: bool, candidates: bool) -> Moments:
         """About gains that are `shift` above the model's own."""
         columns = self.columns
         features = self.features + sum(
@@ -89,7 +90,7 @@ class Regression:
             both = np.column_stack([features, pathway])
             drivers = features[rows][:, np.flatnonzero(self.is_driver)]
             known = np.column_stack(
-                [both[earlier[rows]], drivers, columns.departures[rows], columns.stale[rows]]
+                [both[earlier[rows]], drivers, columns.departures[rows], columns.instruments[rows]]
             )
             features, pathway = np.split(
                 both[rows] - residuals(polynomial(known, 1), both[rows]), [features.shape[1]], 1
@@ -97,9 +98,9 @@ class Regression:
             sides.append((self.basis(features), features, pathway))
 
         departures, blocks = columns.departures[rows], []
-        own = residuals(sides[-1][0], departures) if suspects else departures
+        own = residuals(sides[-1][0], departures) if candidates else departures
         for design, features, pathway in sides:
-            terms = self._suspects(features, pathway, departures, own) if suspects else []
+            terms = self._candidates(features, pathway, departures, own) if candidates else []
             blocks += [design, pathway, *(values for _, values in terms), change[rows]]
         products = self._products(np.column_stack(blocks), columns.fold[rows])
         total, size = products.sum(0), design.shape[1]
@@ -124,9 +125,9 @@ class Regression:
         )
         return math.sqrt(variance) if shows else 0.0
 
-    def _suspects(
+    def _candidates(
         self, features: np.ndarray, pathway: np.ndarray, departures: np.ndarray, own: np.ndarray
-    ) -> list[tuple[Suspect, np.ndarray]]:
+    ) -> list[tuple[Candidate, np.ndarray]]:
         """Terms that the pathway may lack.
 
         They are built on each driver's `own` variation, which no proxy explains. The rest of the driver would
@@ -135,7 +136,7 @@ class Regression:
         names, drivers = self.columns.names, self.model.rerouted
         centred, explained = features - self.basis.mean, departures - own
         factors = [(names[k] if k < len(names) else self.name, centred[:, k]) for k in self.basis.varying]
-        terms: list[tuple[Suspect, np.ndarray]] = []
+        terms: list[tuple[Candidate, np.ndarray]] = []
         for index, driver in enumerate(drivers):
             terms += [
                 ((driver, None), x) for x in (own[:, index], pathway[:, min(index, pathway.shape[1] - 1)])
@@ -162,7 +163,7 @@ class Regression:
         left: np.ndarray,
         right: np.ndarray,
         count: int,
-        suspects: list[Suspect],
+        candidates: list[Candidate],
         rows: int,
     ) -> Moments:
         """`left` and `right` combine the columns into instruments and regressors. The first `count` are F's."""
@@ -179,7 +180,7 @@ class Regression:
         explained = squares[-1, :parts] @ solve(squares[:parts, :parts], squares[:parts, -1])
         variance = max(squares[-1, -1] - explained, self.columns.rounding**2, 1e-12 * own[-1, -1], 1e-120)
         return Moments(
-            suspects=suspects,
+            candidates=candidates,
             rest=clean_left @ rest @ clean_right,
             held_out=clean_left[:-1] @ crossed @ clean_right[:-1],
             squares=squares,

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
+from sci_reroute.data.aggregates import Table
 from sci_reroute.data.survey import survey
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
 from sci_reroute.data.windows import Windows
@@ -22,8 +23,6 @@ STRETCHES = 64
 SHORTEST_STRETCH = 4
 VALUES_PER_READ = 2**20
 MOST_VALUES_SURVEYED = 2**22
-
-Table = dict[str, np.ndarray]
 
 
 def spread_label(name: str) -> str:

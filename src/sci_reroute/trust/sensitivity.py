@@ -5,10 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from sci_reroute.data.trajectories import TIME
+from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.trust.wording import span
 
 ERROR = "pathway_error"
+
+
+def at_end(values: xr.DataArray) -> xr.DataArray:
+    """Each run's last known values, since runs may differ in length."""
+    if TIME not in values.dims:
+        return values
+    known = values.notnull().any([dim for dim in values.dims if dim not in (TIME, TRAJECTORY)])
+    last = values.sizes[TIME] - 1 - known.isel({TIME: slice(None, None, -1)}).compute().argmax(TIME)
+    return values.drop_vars(TIME, errors="ignore").isel({TIME: last})
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,8 +44,8 @@ class Sensitivity:
 
     @property
     def final(self) -> xr.Dataset:
-        """The mean effect at the last time, over the error and the sweep."""
-        last = self.effects.isel({TIME: -1}, missing_dims="ignore")
+        """The mean effect at each run's last time, over the error and the sweep."""
+        last = self.effects.map(at_end, keep_attrs=True)
         return last.mean([dim for dim in last.dims if dim not in (ERROR, *self.sweep)], keep_attrs=True)
 
     @property

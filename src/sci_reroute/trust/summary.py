@@ -1,4 +1,4 @@
-"""What is kept of the training data, to judge later queries by. Its size does not grow with the data."""
+"""What is kept of the training data, to judge later queries by. It holds no row, and does not grow with them."""
 
 import math
 from dataclasses import asdict
@@ -6,61 +6,67 @@ from typing import Any
 
 import numpy as np
 
+from sci_reroute.data.aggregates import FEWEST_ROWS, cells_about, rounded_range
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
 from sci_reroute.trust.entanglement import entanglement
 from sci_reroute.trust.sampling import Sample, describe, evenly
 
 MOST_LEVELS = 1024
-MOST_POINTS = 256
-MOST_LABELS = 24
 MOST_VALUES_DESCRIBED = 2**24
 MOST_DRIVERS_DESCRIBED = 32
 
 
 def summarise(sample: Sample) -> dict[str, Any]:
-    """Ranges and levels from all the data; the joint points and entanglement from the sample."""
+    """Ranges and levels from all the data; the joint cells and entanglement from the sample."""
     model, windows = sample.model, sample.windows
     drivers = list(dict.fromkeys((*getattr(model, "rerouted", ()), *model.drivers, *model.prescribed)))
-    tangles = {name: entanglement(sample, name) for name in drivers[:MOST_DRIVERS_DESCRIBED]}
-    levels, distinct = {}, {}
+    tangles = {name: asdict(entanglement(sample, name)) for name in drivers[:MOST_DRIVERS_DESCRIBED]}
+    levels: dict[str, list[float]] = {}
+    distinct: dict[str, int] = {}
     sizes: dict[str, list[float]] = {}
     for name in drivers:
         if math.prod(windows.data.shape(name)) == 1:
-            levels[name], distinct[name] = _levels(windows.data, name)
+            levels[name], distinct[name] = _shared_levels(windows.data, name, by_run=name != drivers[0])
         else:
             sizes |= _sizes(windows.data, name)
-    wanted = []
+    given = {label for label, name in sample.variable.items() if name in drivers}
+    runs = {label: sample.trajectory for label, values in sample.table.items() if sample.steady(values)}
+    cells = {}
     for name, found in tangles.items():
-        wanted += [*(label for label in sample.table if sample.variable[label] == name), *found.proxies]
-    labels = list(dict.fromkeys([*wanted, *sample.table]))[:MOST_LABELS]
-    # A query begins at a starting state, so those are kept on purpose.
-    starts = sample.firsts[evenly(len(sample.firsts), MOST_POINTS // 4)]
-    others = np.random.default_rng(0).permutation(len(sample))[: MOST_POINTS - len(starts)]
-    rows, everywhere = np.union1d(starts, others), (windows.data.length, windows.data.count)
+        own = [label for label in sample.table if sample.variable[label] == name]
+        cells[name] = [asdict(each) for each in cells_about(own, sample.table, given, found, runs)]
+    everywhere = (windows.data.length, windows.data.count)
     return {
         "trajectories": windows.data.count,
         "times": windows.data.length,
         # Those whose range comes from a sample of the times.
         "sampled": [name for name, found in windows.surveys.items() if found.complete.shape != everywhere],
         "ranges": {
-            name: [windows.surveys[name].low, windows.surveys[name].high] for name in (*model.state, *drivers)
+            name: rounded_range(windows.surveys[name].low, windows.surveys[name].high, levels.get(name, ()))
+            for name in (*model.state, *drivers)
         },
         "levels": levels,
         "distinct": distinct,
         "sizes": sizes,
-        "points": {label: [float(f"{value:.7g}") for value in sample.table[label][rows]] for label in labels},
-        "entanglement": {name: asdict(found) for name, found in tangles.items()},
+        "cells": cells,
+        "entanglement": tangles,
     }
 
 
-def _levels(data: Trajectories, name: str) -> tuple[list[float], int]:
-    """A driver's values, and how many there are. Of too many, the ends and the commonest are kept."""
+def _shared_levels(data: Trajectories, name: str, by_run: bool) -> tuple[list[float], int]:
+    """The values that five rows share, and how many distinct ones there are. Of too many, the commonest.
+
+    A run's settings repeat in all its rows. So that two of them are not kept, with `by_run` they count once.
+    """
     values = data.span(name, 0, data.length).numpy()
+    values = np.broadcast_to(values.reshape(values.shape[:2]), (data.length, data.count))
+    lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
+    if by_run and np.array_equal(lowest, highest, equal_nan=True):
+        values = lowest
     levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    priority = counts.astype(float)
-    priority[evenly(len(levels), MOST_LEVELS // 2)] += 0.5
-    priority[[0, -1]] = np.inf
-    return levels[np.sort(np.argsort(-priority, kind="stable")[:MOST_LEVELS])].tolist(), len(levels)
+    shared = np.flatnonzero((counts >= FEWEST_ROWS) | (len(levels) == 1))
+    kept = np.sort(shared[np.argsort(-counts[shared], kind="stable")[:MOST_LEVELS]])
+    return levels[kept].tolist(), len(levels)
 
 
 def _sizes(data: Trajectories, name: str) -> dict[str, list[float]]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sci_reroute.core.fields import Fields
 from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.aggregates import Cells
 from sci_reroute.data.forcing import Feed, Forcing
 from sci_reroute.trust.findings import EXTRAPOLATED, INTERPOLATED, OBSERVED
 from sci_reroute.trust.sampling import describe, evenly
@@ -77,14 +78,18 @@ def judge(
     observed = asked.all_observed
     if pathway is not None and not asked.sizes and not (observed and not beyond):
         levels, values = np.array(summary["levels"][name]), np.union1d(asked.values, [asked.low, asked.high])
-        if (found := pathway.sizes(name, levels, values)) is not None:
+        covered = levels
+        if len(levels) < summary["distinct"][name]:  # Rare values are known only by their range and cells.
+            alone = [Cells(**cells) for cells in summary["cells"].get(name, ()) if len(cells["labels"]) == 1]
+            covered = np.unique(np.concatenate([levels, trained, *(cells.means[:, 0] for cells in alone)]))
+        if (found := pathway.sizes(name, covered, values)) is not None:
             seen, wanted, monotonic = found
             span = [seen.min(), seen.max()]
             if monotonic:
                 beyond = beyond and (outside([wanted.min(), wanted.max()], span) or beyond)
             else:  # Other values of the driver may give the pathway the same value.
                 beyond = outside([wanted.min(), wanted.max()], span)
-                observed = bool(_among(wanted, np.sort(seen)).all())
+                observed = bool(_among(wanted, np.sort(seen[np.isin(covered, levels)])).all())
     if beyond:
         return EXTRAPOLATED, beyond if math.isfinite(beyond) else None
     return OBSERVED if observed else INTERPOLATED, 0.0
@@ -173,14 +178,18 @@ def _pieces(forcing: Forcing, feed: Feed, factual: bool) -> Iterator[tuple[int, 
 
 
 def _among(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    if not len(levels):
+        return np.zeros(len(values), dtype=bool)
     after = np.searchsorted(levels, values)
     nearest = np.abs(levels[np.clip([after - 1, after], 0, len(levels) - 1)] - values).min(0)
     return nearest <= _rounding(values, np.ptp(levels))
 
 
 def _rounding(value: Any, width: float) -> Any:
-    """Relative to the value itself, since a dose may span many powers of ten."""
-    return TOLERANCE * abs(value) + 1e-14 * width
+    """Relative to the value itself, since a dose may span many powers of ten, but small beside the range too,
+    since a time stamp varies only in its last digits.
+    """
+    return np.minimum(TOLERANCE * abs(value), 1e-4 * width or math.inf) + 1e-14 * width
 
 
 def _widen(known: list[float], values: np.ndarray) -> list[float]:

@@ -1,5 +1,6 @@
 """Findings in plain words."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,7 +31,10 @@ def listed(names: Sequence[Any]) -> str:
 
 
 def span(values: Sequence[float], units: str = "") -> str:
-    low, high = (f"{value:.4g}" for value in values)
+    """To four digits, or as many more as tell the ends of a narrow range apart."""
+    size, width = max(map(abs, values)), values[1] - values[0]
+    digits = 4 if not 1e-12 * size < width < math.inf else max(4, math.ceil(math.log10(size / width)) + 2)
+    low, high = (f"{value:.{digits}g}" for value in values)
     return f"{low if low == high else f'{low} to {high}'} {units}".strip()
 
 
@@ -86,7 +90,7 @@ def about_support(name: str, found: DriverSupport) -> str:
     if found.apart_from:
         text += (
             f" It was never seen with such values of {listed(found.apart_from)}: the query is up to "
-            f"{found.distance:.3g} standard deviations of the data's scatter from the nearest training point."
+            f"{found.distance:.3g} standard deviations of the data's scatter from the nearest training data."
         )
     return text
 
