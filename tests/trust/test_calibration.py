@@ -227,7 +227,7 @@ def test_another_trainer_gets_the_same_findings_from_a_bounded_read(tmp_path, mo
     after_training(model, data, most_windows=48)
     assert sum(times_read) < 1000
     found = rr.assess(model, data, {"a": float(a.max())}, steps=2)
-    assert found.support == "observed" and found.leftover.status == "passed"
+    assert found.support == "interpolated" and found.leftover.status == "passed"
     assert found.gain.value == pytest.approx(2, abs=0.02)
     assert found.skill["after"]["x"] == pytest.approx(0.01, rel=0.3)
 

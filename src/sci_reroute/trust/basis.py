@@ -23,7 +23,7 @@ class Basis:
 
     def __init__(self, columns: np.ndarray, drivers: Sequence[bool], epsilon: float) -> None:
         self.mean, self.spread = columns.mean(0), columns.std(0)
-        self.varying = np.flatnonzero(self.spread > 8 * epsilon * np.abs(self.mean))
+        self.varying = np.flatnonzero(self.spread > max(8 * epsilon, 1e-11) * np.abs(self.mean))
         inputs = int((self.varying < len(drivers)).sum())
         driving = [index for index in range(inputs) if drivers[self.varying[index]]]
         controls = range(inputs, len(self.varying))
