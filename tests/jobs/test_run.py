@@ -177,6 +177,6 @@ def test_a_run_of_the_first_format_still_answers(tmp_path, blank_reports):
     table = table_of(reroute("what-if", run, "--set", "b=b+1", "--steps", 1))
     np.testing.assert_allclose(table["x_effect [K]"][1::2], 2, atol=1e-5)
     ledger = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps(ledger | {"version": 2}))
+    (run / "run.json").write_text(json.dumps(ledger | {"version": 3}))
     with pytest.raises(rr.ReRouteError, match="newer sci-reroute"):
         reroute("what-if", run, "--set", "b=1")

@@ -154,7 +154,7 @@ def run_job(*arguments, launcher=()):
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     killed = run_job(tmp_path, "soap", 33)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
-    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint.safetensors"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["checkpoint.safetensors", "ledger.json"]
     resumed, steps_taken = training_job.train(tmp_path, "soap")
     unbroken, all_steps = training_job.train(None, "soap")
     assert same_weights(weights(resumed), weights(unbroken))

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 from collections.abc import Sequence
 from numbers import Real
 from os import PathLike
@@ -14,7 +13,6 @@ import xarray as xr
 
 from sci_reroute.ace import results
 from sci_reroute.ace.emulator import SEA_TEMPERATURE, ace_of, co2_name
-from sci_reroute.ace.jobs import claim_folder, read_identity, wait_for_all
 from sci_reroute.ace.plugin import hash_rerouting
 from sci_reroute.ace.reading import Data, open_data, rollout_data
 from sci_reroute.ace.storms import StormWatch, write_all_tracks
@@ -28,14 +26,18 @@ from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
+from sci_reroute.engine.ledger import Ledger, StaleWork, remove
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.recording import Recorder
+from sci_reroute.engine.results import home_of, read_status, retire
 from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import Precision
 
 DAYS_PER_PERIOD = {"day": 1, "month": 30, "year": 365}
 MOST_SST_OFFSET = 30
+STAGE = "what-if"
+REMEDY = "Repeat its settings to resume it, choose another --out, or pass --overwrite."
 
 
 def what_if(
@@ -115,37 +117,43 @@ def what_if(
         "starting state or CO2 values": _fingerprint(given, do.get(co2_name(model)), ace.state),
         "split over ranks": [split, len(shares)],
     }
-    _rehearse(models, given, do, mean, variables, thoroughly=overwrite)
-    _make_room(out, overwrite, ranks)
-    claim_folder(out, results.QUESTION, question, results.OUTPUTS, ranks)
-
-    if ranks.index < len(shares):
-        share = shares[ranks.index]
-        chosen = {TRAJECTORY: slice(share[0], share[-1] + 1)} if split == TRAJECTORY else {}
-        own = {name: values.isel(chosen, missing_dims="ignore") for name, values in do.items()}
-        options |= {"members": share if split == MEMBER else members, "seed": seed, "precision": precision}
-        options |= {"mean": mean, "variables": variables, "progress": progress and ranks.leading}
-        for name, each in models.items():
-            path = results.part_path(out, name, ranks.index, len(shares))
-            if not results.is_complete(path):
-                watches = [StormWatch(given.isel(chosen), name, path)] if cyclones else []
-                # A kill while the store was being made leaves it with nothing to resume from.
-                options["overwrite"] = not path.with_name(f"{path.name}.restart").exists()
-                roll_out(each, given.isel(chosen), own, steps, out=path, observers=watches, **options)
-            results.describe_part(path, name)
-    wait_for_all(ranks)
-    answers = results.open_results(out)
-    if ranks.leading:
-        if cyclones:
-            write_all_tracks(out)
-        if report:
-            results.write_report(
-                out, answers, question, given.isel({TRAJECTORY: 0, TIME: 0}).get("land_fraction")
+    _rehearse(models, given, do, mean, variables)
+    ledger = Ledger(out, ranks=ranks, discard=retire)
+    with ledger.locked():
+        folder = ledger.on_leader(lambda: _claim(ledger, question, overwrite))
+        if ranks.index < len(shares):
+            share = shares[ranks.index]
+            chosen = {TRAJECTORY: slice(share[0], share[-1] + 1)} if split == TRAJECTORY else {}
+            own = {name: values.isel(chosen, missing_dims="ignore") for name, values in do.items()}
+            options |= {
+                "members": share if split == MEMBER else members,
+                "seed": seed,
+                "precision": precision,
+            }
+            options |= {"mean": mean, "variables": variables, "progress": progress and ranks.leading}
+            for name, each in models.items():
+                path = results.part_path(folder, name, ranks.index, len(shares))
+                if not _is_answered(path, each, given.isel(chosen), own, steps):
+                    watches = [StormWatch(given.isel(chosen), name, path)] if cyclones else []
+                    roll_out(each, given.isel(chosen), own, steps, out=path, observers=watches, **options)
+                results.describe_part(path, name)
+        ranks.barrier()
+        if ranks.leading:
+            answers = results.open_results(folder)
+            if cyclones:
+                write_all_tracks(folder)
+            if report:
+                land = given.isel({TRAJECTORY: 0, TIME: 0}).get("land_fraction")
+                results.write_report(folder, answers, question, land)
+            labels = [f"{each}, SST {sst_offset:+g} K" if sst_offset else each for each in scenarios]
+            results.write_time_means(
+                folder, answers, labels if do else [], ace.stds, steps, ace.grid.timestep
             )
-        labels = scenarios if not sst_offset else [f"{each}, SST {sst_offset:+g} K" for each in scenarios]
-        results.write_time_means(out, answers, labels if do else [], ace.stds, steps, ace.grid.timestep)
-    wait_for_all(ranks)
-    return answers
+            if folder != out:
+                made, earlier = ([path.name for path in results.outputs_in(each)] for each in (folder, out))
+                ledger.publish(STAGE, STAGE, dict.fromkeys([*made, results.QUESTION], ""), replaced=earlier)
+        ranks.barrier()
+        return results.open_results(out)
 
 
 def _name_models(model: Emulator, baseline: Emulator | None) -> dict[str, Emulator]:
@@ -215,14 +223,10 @@ def _rehearse(
     do: dict[str, xr.DataArray],
     mean: int | str | None,
     variables: Sequence[str] | None,
-    thoroughly: bool,
 ) -> None:
-    """Find mistakes before earlier results are deleted, and before the first model has run for hours.
-
-    Each rollout reads and checks all its forcing anyway, so here that is done only `thoroughly`.
-    """
+    """Find mistakes before stopped work is discarded, and before the first model has run for hours."""
     for model in models.values():
-        Forcing(model, trajectories_for(model, given), do, None if thoroughly else 1)
+        Forcing(model, trajectories_for(model, given), do, 1)
         if unknown := [name for name in variables or () if name not in model.outputs]:
             raise ReRouteError(
                 f"Expected variables among the outputs {list(model.outputs)}, found {unknown}."
@@ -230,13 +234,39 @@ def _rehearse(
     Recorder(given[TIME].values[:2], 1, (), 1, mean)
 
 
-def _make_room(out: Path, overwrite: bool, ranks: Ranks) -> None:
-    if not (out / results.QUESTION).is_file():
-        return
-    read_identity(out / results.QUESTION)  # Only our own results are ever replaced.
-    if not overwrite and (out / results.TIME_MEANS).exists():
-        raise ReRouteError(f"{out} holds a finished run. Choose another --out, or pass --overwrite.")
-    if overwrite and ranks.leading:
-        for path in [path for pattern in results.OUTPUTS for path in out.glob(pattern)]:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    wait_for_all(ranks)
+def _claim(ledger: Ledger, question: dict[str, Any], overwrite: bool) -> Path:
+    """The folder to work in: a draft, where a finished run must stay until its replacement is whole."""
+    folder = ledger.path
+    if (folder / results.TIME_MEANS).exists() and (folder / results.QUESTION).is_file():
+        results.read_settings(folder / results.QUESTION)  # Only our own results are ever replaced.
+        folder = ledger.draft(STAGE)
+        if not (overwrite or results.outputs_in(folder)):
+            raise ReRouteError(
+                f"{ledger.path} holds a finished run. Choose another --out, or pass --overwrite."
+            )
+    asked = folder / results.QUESTION
+    recorded = results.read_settings(asked) if asked.is_file() else None
+    ledger.claim(STAGE, question, results.outputs_in(folder), REMEDY, overwrite, recorded)
+    folder.mkdir(parents=True, exist_ok=True)
+    results.write_settings(asked, question)
+    return folder
+
+
+def _is_answered(
+    path: Path, model: Emulator, given: xr.Dataset, do: dict[str, xr.DataArray], steps: int
+) -> bool:
+    """Whether a stopped job had finished this part. One that cannot go on is cleared away."""
+    if not path.exists() or path.with_name(f"{path.name}.restart").exists():  # Version 1 kept it there.
+        return False
+    try:
+        status = read_status(path)
+    except ReRouteError:
+        status = {}
+    if not status.get("complete"):
+        retire(path)
+        return False
+    fingerprint = Forcing(model, trajectories_for(model, given), do, steps).fingerprint
+    if status.get("forcing", fingerprint) != fingerprint:
+        raise StaleWork(f"{path} is from a run that differs in its forcing. {REMEDY}")
+    remove(home_of(path))
+    return True

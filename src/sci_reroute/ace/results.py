@@ -1,5 +1,6 @@
 """The folder that a what-if writes: each model's means as they stream, then its time means and report."""
 
+import json
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from importlib.metadata import version
@@ -10,15 +11,17 @@ from typing import Any
 import xarray as xr
 import zarr
 
-from sci_reroute.ace.jobs import read_identity
 from sci_reroute.api.answer import Answer, open_answer
 from sci_reroute.climate.scenarios import HISTORICAL
 from sci_reroute.climate.scores import after_start, time_mean
-from sci_reroute.data.drafts import draft_of
+from sci_reroute.data.drafts import draft_of, write_atomically
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
-from sci_reroute.engine.stores import open_results as open_arms
-from sci_reroute.engine.stores import read_status
+from sci_reroute.engine.results import has_results, read_status
+from sci_reroute.engine.results import open_results as open_arms
+from sci_reroute.engine.tensor_files import require_known_version
+from sci_reroute.errors import ReRouteError
 
+VERSION = 1
 QUESTION, TIME_MEANS, REPORT, TRACKS = "question.json", "time_mean.nc", "report.html", "tracks.csv"
 STORMS = ".cyclones.npz"
 OUTPUTS = [
@@ -26,7 +29,7 @@ OUTPUTS = [
         f"{model}{part}{kind}"
         for model in ("rerouted", "baseline")
         for part in ("", "-part[0-9]*")
-        for kind in (".zarr", ".zarr.restart", STORMS)
+        for kind in (".zarr.restart", ".zarr.unfinished", ".zarr", STORMS)
     ),
     *(TIME_MEANS, REPORT, TRACKS),
 ]
@@ -39,12 +42,12 @@ CAUTION = (
 def open_results(folder: str | PathLike[str]) -> dict[str, Answer]:
     """Each model's answer, lazily, with the ranks' parts joined."""
     folder = Path(folder)
-    question = read_identity(folder / QUESTION)
+    question = read_settings(folder / QUESTION)
     split, count = question["split over ranks"]
     answers = {}
     for model in question["models"]:
         paths = [part_path(folder, model, index, count) for index in range(count)]
-        if all(path.exists() for path in paths):
+        if all(map(has_results, paths)):
             answers[model] = open_answer(paths[0]) if count == 1 else _join(paths, split)
     return answers
 
@@ -53,8 +56,23 @@ def part_path(folder: Path, model: str, index: int, count: int) -> Path:
     return folder / (f"{model}.zarr" if count == 1 else f"{model}-part{index}.zarr")
 
 
-def is_complete(path: Path) -> bool:
-    return path.exists() and bool(read_status(path).get("complete"))
+def outputs_in(folder: Path) -> list[Path]:
+    return [path for pattern in OUTPUTS for path in sorted(folder.glob(pattern))]
+
+
+def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps({"version": VERSION, **settings}, indent=1).encode())
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise ReRouteError(
+            f"Expected the settings of a run in {path}, but it cannot be read: {error}"
+        ) from None
+    require_known_version(settings.get("version"), VERSION, path)
+    return settings
 
 
 def describe_part(path: Path, model: str) -> None:

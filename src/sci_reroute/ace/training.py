@@ -19,16 +19,17 @@ from fme.core.distributed import distributed
 
 from sci_reroute.ace.checkpoints import MODEL_FILE, save, work_alone
 from sci_reroute.ace.emulator import ace_of
-from sci_reroute.ace.jobs import claim_folder, wait_for_all
 from sci_reroute.ace.pickles import plain_data_only, read_checkpoint
 from sci_reroute.ace.plugin import hash_rerouting
 from sci_reroute.ace.reading import Data, open_runs
 from sci_reroute.ace.recipe import Recipe, train_config
+from sci_reroute.ace.results import read_settings
 from sci_reroute.ace.samples import split_times
 from sci_reroute.api.assess import after_training, before_training
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.engine.ledger import Ledger
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
@@ -116,25 +117,35 @@ def finetune(
         "training data": [_describe(piece) for piece in training],
         "validation data": [_describe(piece) for piece in validating],
     }
-    claim_folder(out, "recipe.json", identity, [MODEL_FILE, f"{CHECKPOINTS}/ckpt.tar"], ranks)
-    seen, unseen = (side_by_side([[piece] for piece in pieces]) for pieces in (training, validating))
-    if assess:
-        before_training(model, seen, calibrate=calibrate, validation=unseen)
-    with _fme_ranks():
-        if updates:
-            with _log_to(out / "train.log", ranks.leading), torch.random.fork_rng([]):
-                config = train_config(model, training, validating, recipe, out, workers)
-                _train(config, recipe, ranks, compile, progress)
-            wait_for_all(ranks)
-        history = _read_history(out / "metrics.jsonl")
-        if history.attrs["best_update"]:
-            _adopt(model, out / CHECKPOINTS / "best_ckpt.tar")
+    ledger = Ledger(out, ranks=ranks)
+    with ledger.locked():
+        ledger.on_leader(lambda: _claim(ledger, identity))
+        seen, unseen = (side_by_side([[piece] for piece in pieces]) for pieces in (training, validating))
         if assess:
-            after_training(model, seen, validation=unseen)
-        if ranks.leading:
-            save(model, out / MODEL_FILE)
-        wait_for_all(ranks)
+            before_training(model, seen, calibrate=calibrate, validation=unseen)
+        with _fme_ranks():
+            if updates:
+                with _log_to(out / "train.log", ranks.leading), torch.random.fork_rng([]):
+                    config = train_config(model, training, validating, recipe, out, workers)
+                    _train(config, recipe, ranks, compile, progress)
+                ranks.barrier()
+            history = _read_history(out / "metrics.jsonl")
+            if history.attrs["best_update"]:
+                _adopt(model, out / CHECKPOINTS / "best_ckpt.tar")
+            if assess:
+                after_training(model, seen, validation=unseen)
+            if ranks.leading:
+                save(model, out / MODEL_FILE)
+            ranks.barrier()
     return history
+
+
+def _claim(ledger: Ledger, identity: dict[str, Any]) -> None:
+    work = [ledger.path / MODEL_FILE, ledger.path / CHECKPOINTS / "ckpt.tar"]
+    old = ledger.path / "recipe.json"  # Where version 1 kept the identity.
+    remedy = "Repeat its settings to resume it, or choose another --out."
+    ledger.claim("training", identity, work, remedy, recorded=read_settings(old) if old.is_file() else None)
+    old.unlink(missing_ok=True)
 
 
 def _train(config: TrainConfig, recipe: Recipe, ranks: Ranks, compile: bool | None, progress: bool) -> None:

@@ -11,7 +11,7 @@ import xarray as xr
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
-from sci_reroute.engine.stores import open_results
+from sci_reroute.engine.results import open_results
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.assessment import Assessment
 from sci_reroute.trust.sensitivity import Sensitivity
@@ -115,7 +115,10 @@ def _in_order(results: xr.Dataset) -> xr.Dataset:
 
 def open_answer(path: str | PathLike[str]) -> Answer:
     """Open what `what_if(..., out=path)` wrote, lazily. A run that stopped early opens as far as it got."""
-    arms, status = open_results(Path(path))
+    return stored_answer(*open_results(Path(path)))
+
+
+def stored_answer(arms: dict[str, xr.Dataset], status: Mapping[str, Any]) -> Answer:
     if "assessment" not in status:
         return Answer(arms)
     return Answer(arms, partial(Assessment.from_dict, status["assessment"]))

@@ -2,7 +2,6 @@
 
 from numbers import Real
 from os import PathLike
-from pathlib import Path
 
 import pandas as pd
 import torch
@@ -13,11 +12,10 @@ from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
-from sci_reroute.engine.checkpoints import Checkpoints
+from sci_reroute.engine.checkpoints import Checkpoints, training_folder
 from sci_reroute.engine.preflight import preflight, running, tile_rows
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.reference import choose_reference
-from sci_reroute.engine.saving import save
 from sci_reroute.engine.stepper import Stepper, map_fields
 from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.engine.training import DEFAULT_LR, Recipe, Trainer
@@ -82,7 +80,11 @@ def finetune(
     training, held_out = _hold_out(windows, validation, seed, skip_missing)
 
     ranks = Ranks()
-    with running(model, device or ranks.device) as device, torch.enable_grad():
+    with (
+        training_folder(out, ranks) as ledger,
+        running(model, device or ranks.device) as device,
+        torch.enable_grad(),
+    ):
         ranks.broadcast(list(weights_of(model).values()))
         starting_weights = hash_tensors(weights_of(model)) if out is not None else ""
         if isinstance(model, ReRouted):
@@ -90,7 +92,7 @@ def finetune(
         stepper = _checked_stepper(training, device, precision, compile)
         trainer = Trainer(stepper, training, held_out, recipe, ranks)
         settings = {"calibrate": calibrate}
-        checkpoints = None if out is None else Checkpoints(Path(out), trainer, starting_weights, settings)
+        checkpoints = None if ledger is None else Checkpoints(ledger, trainer, starting_weights, settings)
         size = sample_size(trajectories, updates * recipe.batch_size * horizon)
         sample, scored = draw_sample(windows, size), draw_sample(held_out, max(8, size // 4)).windows
         examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
@@ -100,9 +102,9 @@ def finetune(
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
         keep_record(model, record.after_training(examined, sample, scored, device), ranks)
+        if checkpoints:
+            checkpoints.finish()
 
-    if out is not None and ranks.leading:
-        save(model, out)
     ranks.barrier()
     history = pd.DataFrame(trainer.history).set_index("update")
     history.attrs["best_update"] = trainer.best_update

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import xarray as xr
 
-from sci_reroute.api.answer import Answer, open_answer
+from sci_reroute.api.answer import Answer, stored_answer
 from sci_reroute.api.assess import Assessor
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.forcing import Forcing
@@ -20,7 +20,7 @@ from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import Rollout
 from sci_reroute.engine.scores import score
 from sci_reroute.engine.stepper import Stepper
-from sci_reroute.engine.stores import MemoryStore, read_status, store_for
+from sci_reroute.engine.stores import MemoryStore, store_for
 from sci_reroute.engine.streaming import FileRun, Observer, stream
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import Precision
@@ -76,7 +76,8 @@ def what_if(
     trajectories = trajectories_for(model, data)
     names = _kept_outputs(model, variables)
     path = None if out is None else Path(out)
-    file_store = None if path is None else store_for(path)
+    if path is not None:
+        store_for(path)  # A wrong ending is refused before the data are scanned.
     forcing = Forcing(model, trajectories, do, steps, start, ragged=steps is None)
     recorder = Recorder(forcing.times, model.lead, names, every, mean)
     with running(model, device) as device:
@@ -85,18 +86,12 @@ def what_if(
         )
         assessor = Assessor(rollout, seed)
         labeller = Labeller(rollout, names, with_members=members is not None)
-        if path is None or file_store is None:
+        if path is None:
             memory = MemoryStore(labeller, recorder)
             stream(rollout, memory, observers, progress)
             return Answer(memory.datasets(), assessor)
-        records_per_write = max(1, len(recorder.times) * rollout.chunk // len(forcing.times))
-        store = file_store(labeller, recorder, path, records_per_write)
-        run = FileRun(rollout, store, observers, seed)
-        if path.exists() and run.restart.exists() and not overwrite:
-            assessor.resume(read_status(path))
-        store.more_facts = assessor.facts
-        run.run(overwrite, progress, restart_seconds)
-    return open_answer(path)
+        run = FileRun(rollout, labeller, recorder, path, observers, assessor, seed)
+        return stored_answer(*run.run(overwrite, progress, restart_seconds))
 
 
 def evaluate(

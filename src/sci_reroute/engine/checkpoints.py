@@ -3,12 +3,22 @@
 import dataclasses
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
 
 from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.engine.behaviour import Behaviour, behaviour, rows_to_probe, same_behaviour
+from sci_reroute.engine.ledger import Ledger, StaleWork
 from sci_reroute.engine.migration import upgraded
-from sci_reroute.engine.saving import require_free_or_ours
+from sci_reroute.engine.ranks import Ranks
+from sci_reroute.engine.saving import require_free_or_ours, save
+from sci_reroute.engine.stepper import map_fields
 from sci_reroute.engine.tensor_files import (
     assign_weights,
     copy_for_disk,
@@ -22,53 +32,60 @@ from sci_reroute.errors import ReRouteError
 
 CHECKPOINT = "checkpoint.safetensors"
 MOST_SECONDS_BETWEEN = 300
+REMEDY = "Choose another out=, or delete that folder to start again."
+
+
+@contextmanager
+def training_folder(out: str | PathLike[str] | None, ranks: Ranks) -> Iterator[Ledger | None]:
+    """The locked ledger of `out`, if there is an `out`."""
+    ledger = None if out is None else Ledger(Path(out), ranks=ranks)
+    with ledger.locked() if ledger else nullcontext():
+        yield ledger
 
 
 class Checkpoints:
     """Writes one after every validation, and at least every five minutes."""
 
     def __init__(
-        self, folder: Path, trainer: Trainer, starting_weights: str, settings: dict[str, Any]
+        self, ledger: Ledger, trainer: Trainer, starting_weights: str, settings: dict[str, Any]
     ) -> None:
-        self.path, self.trainer = folder / CHECKPOINT, trainer
-        self.starting_weights = starting_weights
+        self.ledger, self.path, self.trainer = ledger, ledger.path / CHECKPOINT, trainer
+        self.starting_weights, self.starting_gains = starting_weights, self._gains()
         self.settings = dataclasses.asdict(trainer.recipe) | settings
         self.settings["horizon"] = trainer.training.horizon
         self.settings["data"] = trainer.training.fingerprint()[:12] + trainer.validation.fingerprint()[:12]
-        self._written = time.monotonic()
-        if require_free_or_ours(folder) and not self.path.exists():
+        self._written, self._best_written = time.monotonic(), trainer.best_weights
+        if require_free_or_ours(ledger.path) and not self.path.exists():
             raise ReRouteError(
-                f"Expected {folder} to be new or to hold this run, found a saved model. Choose another out=."
+                f"Expected {ledger.path} to be new or to hold this run, found a saved model. Choose another out=."
             )
 
     def resume(self) -> bool:
         """Go on from the checkpoint, if there is one. One from a different run is refused, and kept."""
-        if not self.path.exists():
+        tensors, facts = read_snapshot(self.path) if self.path.exists() else ({}, {})
+        if not self.ledger.on_leader(
+            lambda: self.ledger.claim(
+                "training", self.settings, [self.path], REMEDY, recorded=facts.get("settings")
+            )
+        ):
             return False
-        tensors, facts = read_snapshot(self.path)
-        for key, value in self.settings.items():
-            if facts["settings"].get(key) != value:
-                self._refuse(
-                    "other data" if key == "data" else f"{key}={facts['settings'].get(key)!r}, not {value!r}"
-                )
         # An interrupted or finished run leaves its model at the best weights, and may be called again.
         if self.starting_weights not in (facts["starting_weights"], hash_tensors(tensors["best"])):
             self._refuse("other starting weights or another reference")
+        starting_gains = facts.get("starting_gains", self.starting_gains)
+        if self.starting_gains not in (starting_gains, facts["gains"]):
+            self._refuse(f"the gains {starting_gains}, not {self.starting_gains}")
 
         model = self.trainer.model
-        own_weights, own_gains = copy_for_disk(weights_of(model)), self._gains()
-        assign_weights(model, tensors["best"])
+        own_weights = copy_for_disk(weights_of(model))
         self._set_gains(facts["gains"])
-        # Code leaves no hash, but a changed pathway or network would not give the same loss.
-        loss, recorded = self.trainer.validation_loss(), facts["progress"]["best_loss"]
-        if math.isfinite(recorded) and not math.isclose(loss, recorded, rel_tol=0.01, abs_tol=1e-8):
+        if not self._behaves_as_recorded(tensors, facts):
             assign_weights(model, own_weights)
-            self._set_gains(own_gains)
-            self._refuse(
-                f"another pathway or network: its best validation loss was {recorded:.4g}, and is now {loss:.4g}"
-            )
+            self._set_gains(self.starting_gains)
+            self._refuse("another pathway or network")
         self.trainer.restore(tensors, facts)
-        self.starting_weights = facts["starting_weights"]
+        self.starting_weights, self.starting_gains = facts["starting_weights"], starting_gains
+        self._best_written = self.trainer.best_weights
         model.record.update(upgraded(facts["record"]))  # In place, as for the gains.
         return True
 
@@ -78,13 +95,41 @@ class Checkpoints:
         ):
             self.write()
 
+    def finish(self) -> None:
+        """Save the model. A checkpoint beside it, even of no updates, shows which call may save there again."""
+        if self.trainer.ranks.leading:
+            if not self.path.exists():
+                self.write()
+            save(self.trainer.model, self.ledger.path)
+
     def write(self) -> None:
-        tensors, facts = self.trainer.snapshot()
-        facts |= {"settings": self.settings, "starting_weights": self.starting_weights}
-        facts |= {"gains": self._gains(), "record": self.trainer.model.record}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        write_snapshot(self.path, tensors, facts)
-        self._written = time.monotonic()
+        trainer = self.trainer
+        tensors, facts = trainer.snapshot()
+        facts |= {"starting_weights": self.starting_weights, "starting_gains": self.starting_gains}
+        facts |= {"gains": self._gains(), "record": trainer.model.record}
+        try:
+            write_snapshot(self.path, tensors | {"behaviour": self._behaviour()}, facts)
+        except BaseException:
+            trainer.best_weights = (
+                self._best_written
+            )  # So that the model in memory can resume from the folder.
+            raise
+        self._written, self._best_written = time.monotonic(), trainer.best_weights
+
+    def _behaviour(self) -> Behaviour:
+        windows, stepper = self.trainer.training, self.trainer.stepper
+        probed = windows.sample(min(2**12, rows_to_probe(windows.values_per_window)))
+        order = torch.from_numpy(np.random.RandomState(0).permutation(len(probed)))
+        batch = probed.batch(order, stepper.device)
+        return behaviour(stepper, batch.first_inputs(), map_fields(batch.prescribed, lambda steps: steps[0]))
+
+    def _behaves_as_recorded(self, tensors: dict[str, Any], facts: dict[str, Any]) -> bool:
+        if "behaviour" in tensors:
+            assign_weights(self.trainer.model, tensors["weights"])
+            return same_behaviour(tensors["behaviour"], self._behaviour())
+        assign_weights(self.trainer.model, tensors["best"])  # Version 1 kept their loss alone.
+        loss, recorded = self.trainer.validation_loss(), facts["progress"]["best_loss"]
+        return not math.isfinite(recorded) or math.isclose(loss, recorded, rel_tol=0.01, abs_tol=1e-8)
 
     def _gains(self) -> dict[str, float]:
         model = self.trainer.model
@@ -94,7 +139,5 @@ class Checkpoints:
         if isinstance(self.trainer.model, ReRouted):
             self.trainer.model.gains.update(gains)  # In place, since the accelerated model shares the dict.
 
-    def _refuse(self, difference: str) -> None:
-        raise ReRouteError(
-            f"{self.path} is from a run with {difference}. Choose another out=, or delete that folder to start again."
-        )
+    def _refuse(self, difference: str) -> NoReturn:
+        raise StaleWork(f"{self.path} is from a run with {difference}. {REMEDY}")

@@ -1,9 +1,14 @@
 """Where a rollout's records go: memory, zarr or netCDF. On disk, each arm is a group."""
 
+import errno
+import itertools
 import json
 import math
 import re
-from collections.abc import Callable
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +18,16 @@ import xarray as xr
 import zarr
 from dask.array.core import normalize_chunks
 
+from sci_reroute.data.drafts import draft_of
 from sci_reroute.data.trajectories import TIME
 from sci_reroute.engine.labelling import Labeller
 from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import Chunk
-from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
 
 VERSION = 1
-STATUS = (
-    "sci_reroute"  # The root attribute that holds, as JSON, the format's version and how far the run got.
-)
+# The root attribute that holds, as JSON, the format's version and how far the run got.
+STATUS = "sci_reroute"
 MOST_BYTES_IN_MEMORY = 2**33
 BYTES_PER_STORED_CHUNK = 2**22
 STORABLE_NAME = re.compile(r"\w[^/\\\x00-\x1f]{0,200}(?<! )")
@@ -105,7 +109,7 @@ class FileStore(Store):
                         f"and have no slash, found {name!r}. Rename it."
                     )
         self._coordinates = {arm: self.coordinates(arm) for arm in labeller.arms}
-        self.more_facts: Callable[[], dict[str, Any]] = dict  # Kept in the status at every mark.
+        self.id = uuid.uuid4().hex
 
     def create(self) -> None:
         raise NotImplementedError
@@ -113,16 +117,15 @@ class FileStore(Store):
     def reopen(self) -> None:
         raise NotImplementedError
 
-    def commit(self, status: str) -> None:
-        """Make all that was written safe from a kill, and then say so in the file."""
+    def commit(self, status: dict[str, Any]) -> None:
+        """Put the status into the store."""
         raise NotImplementedError
 
     def close(self) -> None:
         """Release the file."""
 
-    def mark(self, records: int, facts: dict[str, Any]) -> None:
-        facts = facts | self.more_facts()
-        self.commit(json.dumps({"version": VERSION, "arms": self.labeller.arms, "records": records, **facts}))
+    def status(self, records: int) -> dict[str, Any]:
+        return {"version": VERSION, "id": self.id, "arms": self.labeller.arms, "records": records}
 
     def stored_chunk(self, sizes: dict[str, int]) -> tuple[int, ...]:
         space = self.labeller.data.space
@@ -144,7 +147,6 @@ class FileStore(Store):
 class ZarrStore(FileStore):
     def create(self) -> None:
         self.root = zarr.create_group(self.path)
-        self.mark(0, {})
         for arm in self.labeller.arms:
             coordinates = self.coordinates(arm)
             # Zarr specifies strings of any length, but not those of fixed length.
@@ -161,50 +163,83 @@ class ZarrStore(FileStore):
                 dimension_names=tuple(sizes),
                 attributes=self.stored_attributes(arm, variable),
             )
+        self.commit(self.status(0))
 
     def reopen(self) -> None:
+        for left in self.path.rglob("*.partial"):  # zarr writes each file under this name, and renames it.
+            if left.is_file():
+                left.unlink()
         self.root = zarr.open_group(self.path, mode="r+")
         self.arrays = {(arm, variable): self.root[f"{arm}/{variable}"] for arm, variable in self.sizes}
 
-    def commit(self, status: str) -> None:
-        self.root.attrs[STATUS] = status
+    def commit(self, status: dict[str, Any]) -> None:
+        self.root.attrs[STATUS] = json.dumps(status)
 
 
 class NetCDFStore(FileStore):
+    """HDF5's index does not survive a kill or a full disk while it grows. So every chunk is laid out at the
+    start, and until the last commit only values are written, in place.
+    """
+
+    file: netCDF4.Dataset | None = None
+
     def create(self) -> None:
-        for index, arm in enumerate(self.labeller.arms):
-            self.coordinates(arm).to_netcdf(self.path, "a" if index else "w", group=arm, engine="netcdf4")
-        with netCDF4.Dataset(self.path, "a") as file:
+        with _writing():
+            for index, arm in enumerate(self.labeller.arms):
+                self.coordinates(arm).to_netcdf(self.path, "a" if index else "w", group=arm, engine="netcdf4")
+            self.file = file = netCDF4.Dataset(self.path, "a")
             for (arm, variable), sizes in self.sizes.items():
                 for dim in sizes.keys() - file[arm].dimensions.keys():
                     file[arm].createDimension(dim, sizes[dim])
+                chunk = self.stored_chunk(sizes)
                 created = file[arm].createVariable(
-                    variable,
-                    self.labeller.dtype,
-                    tuple(sizes),
-                    fill_value=np.nan,
-                    chunksizes=self.stored_chunk(sizes),
+                    variable, self.labeller.dtype, tuple(sizes), fill_value=np.nan, chunksizes=chunk
                 )
                 created.setncatts(self.stored_attributes(arm, variable))
-        self.reopen()
-        self.mark(0, {})
+                created.set_var_chunk_cache(size=BYTES_PER_STORED_CHUNK)
+                for corner in itertools.product(*map(range, itertools.repeat(0), sizes.values(), chunk)):
+                    created[corner] = np.nan
+                self.arrays[arm, variable] = created
+        self.commit(self.status(0))
 
     def reopen(self) -> None:
-        self.file = netCDF4.Dataset(self.path, "a")
+        try:
+            self.file = netCDF4.Dataset(self.path, "a")
+        except OSError:  # HDF5 writes to no file that an answer has open, so the run goes on in a copy.
+            with draft_of(self.path) as copy:
+                shutil.copyfile(self.path, copy)
+            self.file = netCDF4.Dataset(self.path, "a")
         self.arrays = {(arm, variable): self.file[arm][variable] for arm, variable in self.sizes}
         for array in self.arrays.values():
             array.set_var_chunk_cache(size=BYTES_PER_STORED_CHUNK)
 
     def write(self, records: Chunk) -> None:
-        super().write(records)
-        self.file.sync()  # HDF5's index is whole on disk only after a flush.
+        assert self.file is not None
+        with _writing():
+            super().write(records)
+            self.file.sync()
 
-    def commit(self, status: str) -> None:
-        self.file.setncattr(STATUS, status)
-        self.file.sync()
+    def commit(self, status: dict[str, Any]) -> None:
+        assert self.file is not None
+        with _writing():
+            self.file.setncattr(STATUS, json.dumps(status))
+            self.file.sync()
 
     def close(self) -> None:
-        self.file.close()
+        with suppress(RuntimeError):  # Every write was flushed, so this could only repeat an earlier failure.
+            if self.file is not None and self.file.isopen():
+                self.file.close()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """netCDF keeps the system's reason to itself."""
+    try:
+        yield
+    except (RuntimeError, AttributeError, PermissionError) as error:
+        if "NetCDF" not in str(error) and not isinstance(error, PermissionError):
+            raise
+        raise OSError(errno.ENOSPC, f"netCDF failed as it does on a full disk ({error})") from error
 
 
 STORES: dict[str, type[FileStore]] = {".zarr": ZarrStore, ".nc": NetCDFStore}
@@ -214,29 +249,6 @@ def store_for(path: Path) -> type[FileStore]:
     if path.suffix.lower() not in STORES:
         raise ReRouteError(f"Expected a path that ends in one of {list(STORES)}, found {str(path)!r}.")
     return STORES[path.suffix.lower()]
-
-
-def read_status(path: Path) -> dict[str, Any]:
-    try:
-        with _open(path) as root:
-            status = json.loads(root.attrs[STATUS])
-    except (OSError, KeyError, ValueError) as error:
-        raise ReRouteError(f"Expected {path} to hold the results of what_if, found none: {error!r}") from None
-    require_known_version(status.get("version"), VERSION, path)
-    return status
-
-
-def open_results(path: Path) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
-    """Each arm, lazily and as far as it was written, and the status."""
-    status = read_status(path)
-    written = {TIME: slice(status["records"])}
-    return {arm: _open(path, arm).isel(written, missing_dims="ignore") for arm in status["arms"]}, status
-
-
-def _open(path: Path, group: str | None = None) -> xr.Dataset:
-    if store_for(path) is ZarrStore:
-        return xr.open_zarr(path, group=group, consolidated=False)
-    return xr.open_dataset(path, group=group, engine="netcdf4", chunks={})
 
 
 def _plain(attribute: Any) -> Any:

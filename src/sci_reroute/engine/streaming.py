@@ -1,21 +1,38 @@
 """Drives a rollout into a store and past its observers, and lets one that writes to a file resume."""
 
-import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import torch
 import xarray as xr
 
+from sci_reroute.engine.behaviour import Behaviour, QueryProbe, behaviour, same_behaviour
 from sci_reroute.engine.labelling import Labeller
+from sci_reroute.engine.ledger import LOCK, Ledger, StaleWork, key_of, remove
 from sci_reroute.engine.preflight import agree
 from sci_reroute.engine.progress import progress_bar
+from sci_reroute.engine.recording import Recorder
+from sci_reroute.engine.results import (
+    RESTART,
+    RESULTS,
+    Opened,
+    draft_of_results,
+    home_of,
+    open_results,
+    read_status,
+    retire,
+)
 from sci_reroute.engine.rollout import BlowUp, Rollout
 from sci_reroute.engine.stepper import Position, map_fields
-from sci_reroute.engine.stores import FileStore, Store, read_status
+from sci_reroute.engine.stores import Store, store_for
 from sci_reroute.engine.tensor_files import hash_tensors, read_snapshot, weights_of, write_snapshot
 from sci_reroute.errors import ReRouteError
+
+REMEDY = "Choose another out=, or pass overwrite=True."
 
 # Gets every chunk of every output, as a Dataset for each arm: "factual" and "counterfactual".
 Observer = Callable[[dict[str, xr.Dataset]], None]
@@ -27,6 +44,13 @@ class Resumable(Protocol):
 
     def state(self) -> Any: ...
     def restore(self, state: Any) -> None: ...
+
+
+class Annotator(Protocol):
+    """Adds its facts to the status of the results, and takes them back at a resume."""
+
+    def facts(self) -> dict[str, Any]: ...
+    def resume(self, status: Mapping[str, Any]) -> None: ...
 
 
 def stream(
@@ -56,15 +80,27 @@ def stream(
 
 
 class FileRun:
-    """A rollout into a file. Until it ends, a restart file beside that holds what a resume needs."""
+    """A rollout into a file. It is made in a folder beside `path`, and takes that place once it is whole."""
 
-    def __init__(self, rollout: Rollout, store: FileStore, observers: Sequence[Observer], seed: int) -> None:
-        self.rollout, self.store, self.observers = rollout, store, observers
-        self.path = store.path
-        self.restart = self.path.with_name(f"{self.path.name}.restart")
+    def __init__(
+        self,
+        rollout: Rollout,
+        labeller: Labeller,
+        recorder: Recorder,
+        path: Path,
+        observers: Sequence[Observer],
+        annotator: Annotator,
+        seed: int,
+    ) -> None:
+        self.rollout, self.observers, self.annotator = rollout, observers, annotator
+        self.path = path = path.resolve() if path.is_symlink() else path
+        forcing = rollout.forcing
+        records_per_write = max(1, len(recorder.times) * rollout.chunk // len(forcing.times))
+        self.store = store_for(path)(labeller, recorder, draft_of_results(path), records_per_write)
+        self.ledger = Ledger(path.parent, home=home_of(path), discard=retire)
+        self.restart = self.ledger.home / RESTART
         self._resumable = [each for each in list[object](observers) if isinstance(each, Resumable)]
-        recorder, forcing = store.recorder, rollout.forcing
-        self.identity = {
+        self.inputs = {
             "weights": hash_tensors(weights_of(rollout.model)),
             "data or intervention": forcing.fingerprint,
             "steps, members or seed": [forcing.steps, list(rollout.members), seed],
@@ -73,15 +109,28 @@ class FileRun:
                 hash_tensors({"": torch.tensor(recorder.stops)}),
             ],
             "observers": len(observers),
+            "labels": key_of(*(str(self.store.coordinates(arm).to_dict()) for arm in labeller.arms)),
         }
 
-    def run(self, overwrite: bool, progress: bool, restart_seconds: float) -> None:
-        if self.path.exists() and self.restart.exists() and not overwrite:
-            self._resume()
-        else:
-            self._make_room(overwrite)
-            self.store.create()
-            self._write_restart()
+    def run(self, overwrite: bool, progress: bool, restart_seconds: float) -> Opened:
+        try:
+            with self.ledger.locked():
+                try:
+                    if not self._resume(overwrite):
+                        self.restart.unlink(missing_ok=True)
+                        remove(self.store.path)
+                        self.store.path.parent.mkdir(parents=True, exist_ok=True)
+                        self.store.create()
+                    self._roll_out(progress, restart_seconds)
+                finally:
+                    self.store.close()
+                return self._publish()
+        finally:
+            with suppress(OSError):  # Unless it holds work.
+                self.ledger.home.rmdir()
+
+    def _roll_out(self, progress: bool, restart_seconds: float) -> None:
+        self._written = time.monotonic()
 
         def after_chunk() -> None:
             if time.monotonic() - self._written >= restart_seconds and not self.rollout.failed:
@@ -90,69 +139,118 @@ class FileRun:
         try:
             stream(self.rollout, self.store, self.observers, progress, after_chunk)
         except BlowUp as failure:
-            self._mark()
-            raise BlowUp(f"{failure} The steps before it are in {self.path}.") from None
-        else:
-            self._mark()
-            self.restart.unlink()
-        finally:
+            self.store.commit(self._status())
             self.store.close()
+            if self.path.exists():  # Earlier results give way only to whole ones.
+                raise BlowUp(f"{failure} The steps before it are in {self.store.path}.") from None
+            self._publish()
+            raise BlowUp(f"{failure} The steps before it are in {self.path}.") from None
+        if self.restart.exists():  # A long run finds a full disk here, and not in the middle of the commit.
+            self._write_restart()
+        self.store.commit(self._status())
 
-    def _make_room(self, overwrite: bool) -> None:
+    def _publish(self) -> Opened:
         if self.path.exists():
-            if not overwrite:
-                raise ReRouteError(
-                    f"{self.path} already exists. Choose another out=, or pass overwrite=True."
-                )
             read_status(self.path)  # Only our own results are ever replaced.
-            if self.path.is_dir():
-                shutil.rmtree(self.path)
-            else:
-                self.path.unlink()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.ledger.publish(RESULTS, RESULTS, {self.path.name: ""}, {"inputs": key_of(self.inputs)})
+        opened = open_results(self.path)
+        for path in sorted(self.ledger.home.iterdir(), key=lambda path: path == self.ledger.file):
+            if path.name != LOCK:
+                remove(path)
+        return opened
 
-    def _mark(self) -> None:
-        done = self.rollout.done
-        self.store.mark(
-            self.store.recorder.finished(done), {"complete": done == len(self.rollout.forcing.times)}
-        )
+    def _status(self) -> dict[str, Any]:
+        done, forcing = self.rollout.done, self.rollout.forcing
+        status = self.store.status(self.store.recorder.finished(done))
+        status |= {"complete": done == len(forcing.times), "forcing": forcing.fingerprint}
+        return status | self.annotator.facts()
 
     def _write_restart(self) -> None:
-        self._mark()
         rollout = self.rollout
         tensors = {"fields": rollout.position.fields, "carry": rollout.position.carry}
-        tensors |= {
-            "sums": self.store.recorder.sums,
-            "trial": rollout.trial,
-            "arms": {"diverged": rollout.diverged},
-        }
-        facts = {"identity": self.identity, "done": rollout.done}
+        tensors |= {"sums": self.store.recorder.sums, "arms": {"diverged": rollout.diverged}}
+        tensors |= {"behaviour": self._behaviour(rollout.position)}
+        facts = {"done": rollout.done, "status": self._status()}
         write_snapshot(
             self.restart, tensors, facts | {"observers": [each.state() for each in self._resumable]}
         )
         self._written = time.monotonic()
 
-    def _resume(self) -> None:
+    def _resume(self, overwrite: bool) -> bool:
+        """Go on from the restart, if there is one that this call may use."""
+        self._adopt_version_1()
+        tensors, facts = read_snapshot(self.restart) if self.restart.exists() else ({}, {})
+        if self.path.exists():
+            published = self.ledger.stages.get(RESULTS)  # By a call that was stopped before it could return.
+            if not (overwrite or facts or (published and published.facts["inputs"] == key_of(self.inputs))):
+                raise ReRouteError(f"{self.path} already exists. {REMEDY}")
+            read_status(self.path)
+        if not self.ledger.claim(
+            RESULTS, self.inputs, [self.restart], REMEDY, overwrite, facts.get("identity")
+        ):
+            return False
         rollout = self.rollout
-        tensors, facts = read_snapshot(self.restart)
-        changed = [key for key, value in self.identity.items() if facts["identity"].get(key) != value]
         on_device = {
             group: map_fields(tensors[group], lambda x: x.to(rollout.stepper.device)) for group in tensors
         }
-        # Code leaves no hash, but a changed pathway or network would not take the same first step.
-        if not changed and not agree(on_device["trial"], rollout.trial):
-            changed = ["pathway or network"]
-        if changed or len(self._resumable) < len(self.observers):
+        position = Position(on_device["fields"], on_device["carry"])
+        if "behaviour" in tensors:
+            same = same_behaviour(tensors["behaviour"], self._behaviour(position))
+        else:  # Version 1 kept a first step alone.
+            same = agree(on_device["trial"], rollout.trial)
+        if not same or len(self._resumable) < len(self.observers):
+            if overwrite:
+                return False
             reason = (
-                f"differs in its {changed[0]}" if changed else "has an observer without state() and restore()"
+                "has an observer without state() and restore()"
+                if same
+                else "differs in its pathway or network"
             )
-            raise ReRouteError(
-                f"{self.path} holds an unfinished run that {reason}. Choose another out=, or pass overwrite=True."
-            )
-        rollout.position = Position(on_device["fields"], on_device["carry"])
-        rollout.done, rollout.diverged = facts["done"], tensors["arms"]["diverged"]
+            raise StaleWork(f"{self.ledger.home} holds an unfinished run that {reason}. {REMEDY}")
+        try:
+            read_status(self.store.path)
+        except ReRouteError:  # The steps are lost, so they are taken again.
+            return False
+        self.store.reopen()
+        self.store.id = facts["status"].get("id", self.store.id)
+        rollout.position, rollout.done, rollout.diverged = (
+            position,
+            facts["done"],
+            tensors["arms"]["diverged"],
+        )
         self.store.recorder.sums = on_device["sums"]
         for observer, state in zip(self._resumable, facts["observers"], strict=True):
             observer.restore(state)
-        self.store.reopen()
-        self._written = time.monotonic()
+        self.annotator.resume(facts["status"])
+        return True
+
+    def _adopt_version_1(self) -> None:
+        """Version 1 wrote at `path` itself, with its restart beside it. Both move to where they now belong."""
+        old = self.path.with_name(f"{self.path.name}.restart")
+        if old.exists() and self.path.exists():
+            tensors, facts = read_snapshot(old)
+            try:
+                status = read_status(self.path)
+            except ReRouteError:  # A full disk broke it.
+                status = self.store.status(0)
+            write_snapshot(self.restart, tensors, facts | {"status": status})
+            remove(self.store.path)
+            self.store.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.rename(self.store.path)
+        old.unlink(missing_ok=True)
+
+    @cached_property
+    def _probe(self) -> QueryProbe:
+        return QueryProbe(self.rollout.forcing)
+
+    def _behaviour(self, position: Position) -> Behaviour:
+        """Under the drivers of the whole query, from its starting state and from the one that it has reached."""
+        rollout, found = self.rollout, {}
+        reached = map_fields(position.fields, lambda x: x.cpu().reshape(*rollout.layout, *x.shape[1:])[:, 0])
+        for when, state in (("start", None), ("restart", reached)):
+            fields, prescribed = (
+                map_fields(group, lambda x: x.to(rollout.stepper.device))
+                for group in self._probe.inputs(state)
+            )
+            found |= {f"{when} {key}": x for key, x in behaviour(rollout.stepper, fields, prescribed).items()}
+        return found

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.errors import ReRouteError
 
-SNAPSHOT_VERSION = 1
+SNAPSHOT_VERSION = 2
 
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:

@@ -21,11 +21,11 @@ from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
+from sci_reroute.engine.ledger import key_of, remove
 from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import BlowUp
 from sci_reroute.engine.stores import STORABLE_NAME
 from sci_reroute.errors import ReRouteError
-from sci_reroute.jobs.folder import key_of
 from sci_reroute.jobs.origin import Origin
 from sci_reroute.jobs.scenarios import read_scenario
 from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Query, Source, Training
@@ -108,7 +108,7 @@ class Question:
                 except BlowUp:  # That is a finding about the baseline, and no reason to lose the answer.
                     warnings.append("The baseline blew up on this query, so it is left out.")
                     for partial in folder.glob(f"{name}.baseline.*"):
-                        partial.unlink()
+                        remove(partial)
             if self.format == "csv":
                 write_table(_as_table(answer, baseline), folder / f"{name}.csv")
             band = None
@@ -140,9 +140,7 @@ class Question:
     def _roll_out(self, model: Emulator, path: Path) -> Answer:
         options = self.query.given(*ROLLOUT_FIELDS)
         if self.format == "netcdf":
-            options["out"] = path
-            if not path.with_name(f"{path.name}.restart").exists():  # With one, a stopped rollout goes on.
-                path.unlink(missing_ok=True)
+            options |= {"out": path, "overwrite": True}  # In a draft, where a stopped rollout goes on.
         return what_if(model, self.data, self.do, **options)
 
     def _mean_effect(self, answer: Answer, given: int) -> dict[str, Any]:

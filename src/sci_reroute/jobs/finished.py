@@ -10,10 +10,11 @@ from pydantic import Field
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files.sources import reading
 from sci_reroute.data.trajectories import Trajectories
+from sci_reroute.engine.ledger import hash_file, key_of
 from sci_reroute.engine.saving import load
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.answering import ANSWERS, Models, Question
-from sci_reroute.jobs.folder import LEDGER, RunFolder, hash_file, key_of
+from sci_reroute.jobs.folder import LEDGER, RunFolder
 from sci_reroute.jobs.origin import Origin
 from sci_reroute.jobs.schema import EmulatorSection, NewQuery, PythonName, Section, Source, Training
 from sci_reroute.jobs.study import call_factory, open_source, source_key
@@ -46,7 +47,7 @@ def ask(run: Path, query: NewQuery, out: Path | None, trust_code: bool) -> dict[
     question = Question(query, models.rerouted, data, setup.data, Origin())
     drivers = re.sub(r"[^\w+]", "_", "+".join(question.do))[:60]
     name = query.name or f"what-if-{drivers}-{question.key()[:8]}"
-    target = RunFolder.create(out) if out else folder
+    target = RunFolder(out, create=True) if out else folder
     with target.locked():
         answer = answer_in(target, name, question, models, folder.stages[FINISHED].key)
     return {"run": str(run), "queries": {name: answer}}

@@ -8,12 +8,13 @@ from sci_reroute.api.assess import assess
 from sci_reroute.api.finetune import finetune
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.windows import find_windows
+from sci_reroute.engine.ledger import key_of
 from sci_reroute.engine.preflight import running
 from sci_reroute.engine.saving import load, save
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.answering import ANSWERS, Models, Question
 from sci_reroute.jobs.finished import FINISHED, MODELS, answer_in, keep_data
-from sci_reroute.jobs.folder import RunFolder, key_of
+from sci_reroute.jobs.folder import RunFolder
 from sci_reroute.jobs.origin import Origin
 from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Job
 from sci_reroute.jobs.study import Study, source_key
@@ -54,7 +55,7 @@ def run_job(job: Job, origin: Origin, out: Path | None = None) -> dict[str, Any]
             )
     study = Study(job, origin)
     questions = _questions(study)
-    folder = RunFolder.create(out or origin.resolve(job.out or f"{Path(origin.title).stem}-run"))
+    folder = RunFolder(out or origin.resolve(job.out or f"{Path(origin.title).stem}-run"), create=True)
     with folder.locked():
         training = _Training(study, folder)
         models = training.run()
@@ -127,7 +128,11 @@ class _Training:
         return Models(rerouted, baseline, study.data, job.training)
 
     def _train(self, name: str, key: str, model: Emulator, options: dict[str, Any]) -> Emulator:
-        study, job = self.study, self.study.job
+        study = self.study
+
+        def save_again(draft: Path) -> dict[str, Any]:
+            save(self._load(name), draft / MODELS / name)
+            return self.folder.stages[name].facts
 
         def train(draft: Path) -> dict[str, Any]:
             with study.origin.at(*(("emulator", "pretraining") if name == "pretrained" else ("training",))):
@@ -136,8 +141,14 @@ class _Training:
             return {"validation_loss": float(history["validation_loss"].min())}
 
         self.keys[name] = key_of(name, key, options)
+        if self.folder.is_current(name, self.keys[name]) and self.folder.is_old(name):
+            self.folder.make(name, self.keys[name], save_again)
         redone = self.folder.ensure(name, self.keys[name], train)
         self.summaries[name] = self.folder.stages[name].facts | {"redone": redone}
+        return self._load(name)
+
+    def _load(self, name: str) -> Emulator:
+        study, job = self.study, self.study.job
         own_pathway = study.pathway if name == "rerouted" and job.pathway and job.pathway.function else None
         return load(
             self.folder.path / MODELS / name, study.emulator if job.emulator.factory else None, own_pathway

@@ -17,12 +17,12 @@ from sci_reroute.data.files import open_trajectories
 from sci_reroute.data.files.sources import find_files, label_files
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
+from sci_reroute.engine.ledger import hash_file, key_of
 from sci_reroute.engine.preflight import preflight, running
 from sci_reroute.engine.reference import choose_reference
 from sci_reroute.engine.stepper import Stepper
 from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError
-from sci_reroute.jobs.folder import hash_file, key_of
 from sci_reroute.jobs.origin import Origin
 from sci_reroute.jobs.schema import EmulatorSection, Job, PathwaySection, Source
 from sci_reroute.jobs.settings import find_driver, read_number

@@ -13,9 +13,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from sci_reroute.engine.ledger import hash_file
 from sci_reroute.engine.tensor_files import as_real, assign_weights, weights_of
 from sci_reroute.errors import ReRouteError
-from sci_reroute.jobs.folder import hash_file
 from sci_reroute.jobs.origin import Origin
 
 # Where training scripts keep the weights in a checkpoint, and what their wrappers put before each name.
