@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -146,7 +145,7 @@ def test_an_interrupted_model_resumes_and_other_runs_are_refused(tmp_path, optim
 
 
 def run_job(*arguments, launcher=()):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, *launcher, training_job.__file__, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=280)
 
