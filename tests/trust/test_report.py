@@ -72,7 +72,7 @@ def test_the_page_is_self_contained_and_starts_with_the_verdict(odd_page):
         source.startswith("data:image/png") for source in re.findall(r'(?:src|href)="([^"]{20})', page)
     )
     order = [
-        "Interpolated:",
+        "Use with care:",
         "How far to trust",
         "Effect on",
         "pathway is wrong",
@@ -121,7 +121,7 @@ def test_a_notebook_gets_the_page_in_a_sandbox(answer):
 
 def test_a_factual_run_has_a_report_too(tmp_path):
     page = rr.what_if(relaxation(), entangled()).report(tmp_path / "factual.html").read_text()
-    assert "Unknown:" in page and "Effect on" not in page
+    assert "nothing was checked" in page and "Effect on" not in page
 
 
 def test_refusals_leave_files_alone(answer, tmp_path):

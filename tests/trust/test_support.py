@@ -41,7 +41,7 @@ def model(data):
 )
 def test_the_verdict_is_the_querys_worst_case(model, data, value, support, beyond):
     for found in (rr.assess(model, data, {"a": value}), rr.what_if(model, data, {"a": value}).assessment):
-        assert found.support == support and str(found).startswith(support.capitalize())
+        assert found.support == support and str(found).startswith(found.verdict.capitalize())
         assert found.drivers["a"].beyond == pytest.approx(beyond)
         assert not found.drivers["a"].apart_from
 

@@ -194,5 +194,5 @@ def _bounded(
     sample = draw_sample(spaced_windows(model, trajectories, most), most)
     count = max(1, most // 4)
     if validation is None:
-        return sample, sample.windows.sample(count)
+        return sample, draw_sample(sample.windows, count).windows
     return sample, spaced_windows(model, trajectories_for(model, validation), count)

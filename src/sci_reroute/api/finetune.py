@@ -94,14 +94,14 @@ def finetune(
         settings = {"calibrate": calibrate}
         checkpoints = None if ledger is None else Checkpoints(ledger, trainer, starting_weights, settings)
         size = sample_size(trajectories, updates * recipe.batch_size * horizon)
-        sample, scored = draw_sample(windows, size), draw_sample(held_out, max(8, size // 4)).windows
+        sample = draw_sample(windows, size)
         examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
-            keep_record(model, record.before_training(examined, sample, scored, device, calibrate), ranks)
+            keep_record(model, record.before_training(examined, sample, held_out, device, calibrate), ranks)
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
-        keep_record(model, record.after_training(examined, sample, scored, device), ranks)
+        keep_record(model, record.after_training(examined, sample, held_out, device), ranks)
         if checkpoints:
             checkpoints.finish()
 

@@ -12,10 +12,11 @@ from sci_reroute.report import drawing
 from sci_reroute.report.effects import EffectFigures, Series
 from sci_reroute.report.evidence import skill_table, support_pictures
 from sci_reroute.trust.assessment import Assessment
-from sci_reroute.trust.findings import EXTRAPOLATED, FLAGGED, UNKNOWN
 from sci_reroute.trust.sensitivity import Sensitivity
+from sci_reroute.trust.verdict import DO_NOT_USE, USE, USE_WITH_CARE
 from sci_reroute.trust.wording import listed, span
 
+TONES = {USE: "good", USE_WITH_CARE: "caution", DO_NOT_USE: "poor"}
 MOST_VARIABLES = 6
 MOST_VARIABLES_INLINE = 2
 
@@ -60,8 +61,8 @@ def render_page(
     return _templates.get_template("page.html").render(
         title=title or _question(assessment),
         assessment=assessment,
-        tone=_tone(assessment),
-        warnings=sections.pop("Warnings", []),
+        tone=TONES[assessment.verdict],
+        warnings=sections.pop("Also", []),
         sections=sections,
         support=support,
         effects=effects,
@@ -126,10 +127,3 @@ def _question(assessment: Assessment) -> str:
     if not assessment.queried:
         return "A factual run"
     return f"What if {listed(asked)}?" if asked else "What if?"
-
-
-def _tone(assessment: Assessment) -> str:
-    if assessment.leftover and assessment.leftover.status == FLAGGED:
-        return "poor"
-    doubts = assessment.warnings or any(found.apart_from for found in assessment.drivers.values())
-    return "caution" if doubts or assessment.support in (EXTRAPOLATED, UNKNOWN) else "good"

@@ -5,16 +5,19 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sci_reroute.errors import ReRouteError
-from sci_reroute.trust import wording
+from sci_reroute.trust import verdict, wording
 from sci_reroute.trust.findings import (
     BEST_TO_WORST,
     FLAGGED,
     OBSERVED,
     UNKNOWN,
+    Coefficient,
     DriverSupport,
     Excursion,
     Gain,
     Leftover,
+    Replay,
+    Term,
 )
 
 VERSION = 2
@@ -34,6 +37,8 @@ class Assessment:
         excursions: the variables that left their training range. The state is known only after a rollout.
         outside_theorem: why the paper's identification theorem does not cover this query.
         skill: the one-step error on factual data, by stage and output.
+        replay: free-run errors against held-out measurements, or None before fine-tuning.
+        terms, coefficients: what the fit added to the pathway, and made of each coefficient given as a range.
     """
 
     support: str = UNKNOWN
@@ -45,6 +50,9 @@ class Assessment:
     outside_theorem: list[str] = field(default_factory=list)
     skill: dict[str, dict[str, float]] = field(default_factory=dict)
     provenance: dict[str, str] = field(default_factory=dict)
+    replay: Replay | None = None
+    terms: list[Term] = field(default_factory=list)
+    coefficients: dict[str, Coefficient] = field(default_factory=dict)
 
     @property
     def gain(self) -> Gain:
@@ -57,8 +65,38 @@ class Assessment:
         return {name: found.entanglement for name, found in self.drivers.items() if found.entanglement}
 
     @property
+    def verdict(self) -> str:
+        """One of "use", "use with care" and "do not use"."""
+        if any(verdict.faults(self)):
+            return verdict.DO_NOT_USE
+        return verdict.USE_WITH_CARE if any(verdict.doubts(self)) else verdict.USE
+
+    @property
     def headline(self) -> str:
-        return wording.headline(self.support, self.drivers, self.queried, self.leftover)
+        """The verdict, and the gravest reason for it."""
+        return f"{self.verdict.capitalize()}: {self._clauses()[0]}."
+
+    @property
+    def reasons(self) -> list[str]:
+        """Every reason for the verdict in plain words, the headline's first."""
+        useless = [wording.about_adding_nothing(list(self.drivers))] * verdict.adds_nothing(self)
+        return [*map(wording.sentence, self._clauses()), *useless]
+
+    @property
+    def changes(self) -> list[str]:
+        """What the data changed in the pathway as it was written, in plain words."""
+        sharing: dict[Gain, list[str]] = {}
+        for name, gain in self.gains.items():
+            sharing.setdefault(gain, []).append(name)
+        terms = sorted(self.terms, key=lambda term: -term.share)[: wording.MOST_CHANGES]
+        return [
+            *(wording.about_coefficient(name, found) for name, found in self.coefficients.items()),
+            *(line for gain, names in sharing.items() for line in wording.about_gain(names, gain)),
+            *map(wording.about_term, terms),
+        ]
+
+    def _clauses(self) -> list[str]:
+        return [*verdict.faults(self), *verdict.doubts(self)] or [verdict.grounds(self)]
 
     @property
     def warnings(self) -> list[str]:
@@ -85,15 +123,19 @@ class Assessment:
         """The sentences that follow the headline, by subject."""
         drivers = sorted(self.drivers.items(), key=lambda item: -BEST_TO_WORST.index(item[1].support))
         drivers = drivers if self.queried else drivers[:MOST_LINES_OF_A_KIND]
-        sharing: dict[Gain, list[str]] = {}
-        for name, gain in self.gains.items():
-            sharing.setdefault(gain, []).append(name)
-        pathway = [wording.about_gain(names, gain) for gain, names in sharing.items()]
+        pathway = self.changes
         if self.leftover and self.leftover.status != FLAGGED:
             pathway.append(wording.about_leftover(self.leftover))
         assumed = wording.ASSUMPTIONS if self.gains else wording.ASSUMPTIONS[1:]
         sections = {
+            "Also": self.reasons[1:],
             "Warnings": self.warnings,
+            "Replay": [
+                wording.about_replay(name, self.replay)
+                for name in self.replay.ranked()[:MOST_LINES_OF_A_KIND]
+            ]
+            if self.replay
+            else [],
             "Support": [wording.about_support(name, found) for name, found in drivers],
             "Entanglement": [
                 wording.about_entanglement(name, found.entanglement)
@@ -126,8 +168,11 @@ class Assessment:
         plain = asdict(self) | {"gains": {name: gain.to_dict() for name, gain in self.gains.items()}}
         for found in () if pictures else plain["drivers"].values():
             del found["picture"]
-        derived = {"headline": self.headline, "warnings": self.warnings, "gain": self.gain.to_dict()}
-        return {"version": VERSION, **derived, **plain}
+        words = {
+            name: getattr(self, name) for name in ("verdict", "headline", "reasons", "warnings", "changes")
+        }
+        plain |= {"gain": self.gain.to_dict(), "replay": self.replay and self.replay.to_dict()}
+        return {"version": VERSION, **words, **plain}
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Assessment":
@@ -145,7 +190,18 @@ class Assessment:
             outside_theorem=saved["outside_theorem"],
             skill=saved["skill"],
             provenance=saved["provenance"],
+            **fitted_findings(saved),
         )
+
+
+def fitted_findings(saved: dict[str, Any]) -> dict[str, Any]:
+    """`replay`, `terms` and `coefficients`, from a saved assessment or a model's record."""
+    replay = saved.get("replay") or {}
+    return {
+        "replay": Replay.from_dict(replay) if "errors" in replay else None,
+        "terms": [Term(**term) for term in saved.get("terms", ())],
+        "coefficients": {name: Coefficient(**found) for name, found in saved.get("coefficients", {}).items()},
+    }
 
 
 def worst_support(drivers: dict[str, DriverSupport]) -> str:

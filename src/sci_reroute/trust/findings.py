@@ -21,6 +21,7 @@ class Gain:
         interval: the 90% interval about the estimate.
         identified: whether the data determine it. If not, `reason` says why.
         supported: whether held-out data prefer the estimate to 1, clearly enough to apply it.
+        outputs: the `value` and `interval` for each output, where those have their own.
     """
 
     value: float = 1.0
@@ -29,6 +30,7 @@ class Gain:
     identified: bool = False
     reason: str = ""
     supported: bool = False
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"interval": None if self.estimate is None else list(self.interval)}
@@ -37,6 +39,82 @@ class Gain:
     def from_dict(saved: dict[str, Any]) -> "Gain":
         low, high = saved["interval"] or (-math.inf, math.inf)
         return replace(Gain(**saved), interval=(low, high))
+
+
+@dataclass(frozen=True)
+class Term:
+    """An effect of `driver` on `output` that the pathway lacked, and the fit added.
+
+    `words` say how it acts, and `share` is its size over that of the pathway's effect.
+    """
+
+    driver: str
+    output: str
+    words: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """One that was `stated` as a range: its fitted `value`, and the 90% `interval` about that."""
+
+    value: float
+    interval: list[float]
+    stated: list[float]
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Root mean square errors of free runs against measurements, by output and in its own units.
+
+    Attributes:
+        errors: on held-out measurements, in `runs` runs of up to `steps` steps. Infinite if a run blew up.
+        starting_errors: the same, for the emulator that fine-tuning started from.
+        training_errors: on all the data, whose runs may be longer than the held-out ones.
+        spread: each output's standard deviation in the data, which is the error of guessing its mean.
+        response_gap: how far the starting emulator's response to the rerouted drivers was from the pathway's,
+            as a share of the pathway's.
+    """
+
+    errors: dict[str, float]
+    starting_errors: dict[str, float]
+    training_errors: dict[str, float]
+    spread: dict[str, float]
+    runs: int
+    steps: int
+    response_gap: float | None = None
+
+    def worst(self, name: str) -> float:
+        return max(self.errors[name], self.training_errors.get(name, 0))
+
+    def share(self, name: str) -> float:
+        """An output's larger error, over its spread."""
+        return self.worst(name) / self.spread[name]
+
+    def starting_share(self, name: str) -> float:
+        return self.starting_errors.get(name, math.inf) / self.spread[name]
+
+    def ranked(self) -> list[str]:
+        """The outputs that vary, the worst followed first."""
+        return sorted((name for name in self.errors if self.spread[name]), key=self.share, reverse=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {key: errors_as_json(getattr(self, key)) for key in _ERRORS}
+
+    @staticmethod
+    def from_dict(saved: dict[str, Any]) -> "Replay":
+        errors = {
+            key: {name: math.inf if x is None else x for name, x in saved[key].items()} for key in _ERRORS
+        }
+        return Replay(**saved | errors)
+
+
+_ERRORS = ("errors", "starting_errors", "training_errors")
+
+
+def errors_as_json(errors: dict[str, float]) -> dict[str, float | None]:
+    """JSON has no infinity, so a blow-up is None."""
+    return {name: error if math.isfinite(error) else None for name, error in errors.items()}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.engine.labelling import FACTUAL
 from sci_reroute.trust import joint
-from sci_reroute.trust.assessment import Assessment, worst_support
+from sci_reroute.trust.assessment import Assessment, fitted_findings, worst_support
 from sci_reroute.trust.excursions import find_excursions
 from sci_reroute.trust.findings import PASSED, UNCHECKED, UNKNOWN, DriverSupport, Entanglement, Gain, Leftover
 from sci_reroute.trust.record import Record
@@ -76,6 +76,7 @@ def assess_query(forcing: Forcing, record: Record | None, gains: Mapping[str, fl
         excursions=find_excursions({FACTUAL: ends}, summary) if summary and queried else [],
         outside_theorem=_outside_theorem(queried, gains, bool(probe and probe.reads_state(ranges))),
         skill=record.get("skill", {}),
+        **fitted_findings(record),
     )
 
 

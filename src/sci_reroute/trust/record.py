@@ -11,10 +11,11 @@ from sci_reroute.data.windows import Windows
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.calibration import PathwayFit
 from sci_reroute.trust.columns import Part
-from sci_reroute.trust.findings import Gain
+from sci_reroute.trust.findings import Gain, errors_as_json
 from sci_reroute.trust.leftover import check_leftover
-from sci_reroute.trust.sampling import Sample
-from sci_reroute.trust.skill import one_step_errors
+from sci_reroute.trust.replay import replay
+from sci_reroute.trust.sampling import Sample, draw_sample
+from sci_reroute.trust.skill import one_step_errors, response_gap
 from sci_reroute.trust.summary import summarise
 
 KEY = "trust"
@@ -55,9 +56,13 @@ def before_training(
     """Summarise the data, and fit the gains. With `calibrate`, those that the data support are applied."""
     earlier = record_of(model)
     record: Record = {"version": VERSION, "summary": summarise(sample), "skill": {}}
+    scored = _scored(held_out, sample)
+    # Once it has been trained, a rerouted model's backbone is no longer the pretrained emulator.
+    starting = model.backbone if isinstance(model, ReRouted) and earlier is None else model
+    record["replay"] = {"starting_errors": errors_as_json(replay(starting, held_out, device).errors)}
     if isinstance(model, ReRouted):
-        if earlier is None:  # Afterwards the backbone is no longer the pretrained emulator.
-            record["skill"]["pretrained"] = one_step_errors(model.backbone, held_out, device)
+        if earlier is None:
+            record["skill"]["pretrained"] = one_step_errors(model.backbone, scored, device)
         elif earlier["summary"] == record["summary"] and "pretrained" in earlier["skill"]:
             record["skill"]["pretrained"] = earlier["skill"]["pretrained"]
         fit = PathwayFit(model, sample, device, candidates=False)
@@ -67,24 +72,45 @@ def before_training(
             # The backbone was run at the old gains, and is a better control at the new ones.
             gains = PathwayFit(model, sample, device, candidates=False).judge(record["ties"])
             _apply(model, gains)
+        if earlier is None:
+            record["replay"]["response_gap"] = response_gap(model, sample.windows, device)
         record["gains"] = _by_driver(model, gains)
         for name, gain in (earlier or {}).get("gains", {}).items():
             if gain["identified"] and not record["gains"][name]["identified"]:
                 record["gains"][name] = gain  # Data that cannot tell do not undo those that could.
-    record["skill"]["before"] = one_step_errors(model, held_out, device)
+    record["skill"]["before"] = one_step_errors(model, scored, device)
     return record
 
 
 def after_training(model: Emulator, sample: Sample, held_out: Windows, device: torch.device) -> Record:
-    """Add the trained model's skill and, with its backbone as a control, the leftover check."""
+    """Add the trained model's skill and replay and, with its backbone as a control, the leftover check."""
     record = record_of(model)
     if record is None:
         raise ReRouteError("Expected a model that before_training has examined, found no record of that.")
-    record = record | {"skill": record["skill"] | {"after": one_step_errors(model, held_out, device)}}
+    free = replay(model, held_out, device)
+    found = {"errors": errors_as_json(free.errors), "runs": free.runs, "steps": free.steps}
+    found["spread"] = {
+        name: sample.windows.surveys.get(name, held_out.surveys[name]).std for name in free.errors
+    }
+    record = record | {
+        "skill": record["skill"] | {"after": one_step_errors(model, _scored(held_out, sample), device)},
+        "replay": record.get("replay", {"starting_errors": {}}) | found,
+    }
+    record = with_training_replay(record, model, sample, device)
     if isinstance(model, ReRouted):
         fit = PathwayFit(model, sample, device, candidates=True)
         record["leftover"] = asdict(check_leftover(fit, fit.judge(record["ties"]), record["ties"]))
     return record
+
+
+def with_training_replay(record: Record, model: Emulator, sample: Sample, device: torch.device) -> Record:
+    """Add free runs over all the data, of the model as it is now. A short held-out block can hide a drift."""
+    errors = errors_as_json(replay(model, sample.source, device).errors)
+    return record | {"replay": record["replay"] | {"training_errors": errors}}
+
+
+def _scored(held_out: Windows, sample: Sample) -> Windows:
+    return draw_sample(held_out, max(8, len(sample) // 4)).windows
 
 
 def _apply(model: ReRouted, gains: dict[Part, Gain]) -> bool:

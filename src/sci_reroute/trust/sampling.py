@@ -46,10 +46,14 @@ def evenly(count: int, most: int) -> np.ndarray:
 
 @dataclass
 class Sample:
-    """One-step windows, in order of trajectory and time. `stretch` numbers the run that each belongs to."""
+    """One-step windows, in order of trajectory and time. `stretch` numbers the run that each belongs to.
+
+    `source` is all the windows that these were drawn from.
+    """
 
     windows: Windows
     stretch: np.ndarray
+    source: Windows
 
     def __post_init__(self) -> None:
         self.model = self.windows.model
@@ -145,7 +149,7 @@ def draw_sample(windows: Windows, most: int) -> Sample:
     steps = Windows(
         windows.model, windows.data, windows.surveys, 1, windows.trajectory[chosen], windows.time[chosen]
     )
-    return Sample(steps, np.cumsum(begins[kept]) - 1)
+    return Sample(steps, np.cumsum(begins[kept]) - 1, windows)
 
 
 def sample_size(data: Trajectories, work: int | None = None) -> int:

@@ -1,24 +1,27 @@
 """Findings in plain words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sci_reroute.trust.findings import (
     EXTRAPOLATED,
     FLAGGED,
     INTERPOLATED,
-    OBSERVED,
     PASSED,
-    UNKNOWN,
+    Coefficient,
     DriverSupport,
     Entanglement,
     Excursion,
     Gain,
     Leftover,
+    Replay,
+    Term,
 )
 
 FEW_LEVELS = 8
+LEAST_CHANGE = 0.01
+MOST_CHANGES = 6
 ASSUMPTIONS = (
     "Full mediation: the driver acts only through its pathway.",
     "Exogeneity: nothing that the emulator cannot see moves both the driver and the outcome.",
@@ -30,10 +33,14 @@ def listed(names: Sequence[Any]) -> str:
     return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
 
 
-def span(values: Sequence[float], units: str = "") -> str:
-    """To four digits, or as many more as tell the ends of a narrow range apart."""
+def span(values: Sequence[float], units: str = "", digits: int = 4) -> str:
+    """To `digits` digits, or as many more as tell the ends of a narrow range apart."""
     size, width = max(map(abs, values)), values[1] - values[0]
-    digits = 4 if not 1e-12 * size < width < math.inf else max(4, math.ceil(math.log10(size / width)) + 2)
+    digits = (
+        digits
+        if not 1e-12 * size < width < math.inf
+        else max(digits, math.ceil(math.log10(size / width)) + 2)
+    )
     low, high = (f"{value:.{digits}g}" for value in values)
     return f"{low if low == high else f'{low} to {high}'} {units}".strip()
 
@@ -42,30 +49,10 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0.99 < share < 0.9995 else f"{share:.0%}"
 
 
-def headline(
-    support: str, drivers: Mapping[str, DriverSupport], queried: bool, leftover: Leftover | None
-) -> str:
-    """The verdict, and what the answer rests on."""
-    if support == UNKNOWN:
-        return "Unknown: this model keeps no summary of its training data. finetune stores one."
-    if not drivers:
-        return "Observed: the emulator has no drivers, so nothing was changed."
-    worst = {name: found for name, found in drivers.items() if found.support == support}
-    apart = [found for found in drivers.values() if found.apart_from]
-    doubtful = list(worst.values()) if support == EXTRAPOLATED else apart
-    rests = "the pathway being right" if all(found.rerouted for found in doubtful) else "the emulator's guess"
-    subject = listed([f"{name} = {span(found.asked, found.units)}" for name, found in worst.items()][:3])
-    subject += "" if queried else " (the data's own)"
-    verb = "is" if len(worst) == 1 else "are"
-    if support == EXTRAPOLATED:
-        line = f"Extrapolated: {subject} {verb} beyond the training data, so the answer rests on {rests}."
-    else:
-        place = "in" if support == OBSERVED else "within the range of"
-        line = f"{support.capitalize()}: {subject} {verb} {place} the training data"
-        line += f", but never with these other conditions, so the answer rests on {rests}." if apart else "."
-    return line + (
-        " The data contradict the pathway as written." if leftover and leftover.status == FLAGGED else ""
-    )
+def sentence(text: str) -> str:
+    """A clause may begin with a user's name for something, whose case must stay."""
+    first = text.partition(" ")[0].rstrip(",")
+    return f"{text[0].upper() if first in ('the', 'in', 'nothing') else text[0]}{text[1:]}."
 
 
 def about_support(name: str, found: DriverSupport) -> str:
@@ -103,19 +90,69 @@ def about_entanglement(name: str, found: Entanglement) -> str:
     return f"{text} Its {'proxy is' if len(proxies) == 1 else 'proxies are'} {listed(proxies)}."
 
 
-def about_gain(drivers: Sequence[str], gain: Gain) -> str:
-    subject = f"The gain of {listed(drivers)}"
-    half_width = (gain.interval[1] - gain.interval[0]) / 2
-    found = "" if gain.estimate is None else f"{gain.estimate:.4g} ± {half_width:.2g} (90% interval)"
+def about_gain(drivers: Sequence[str], gain: Gain) -> list[str]:
+    """What became of the size of the user's formula."""
+    subject = f"Your formula's effect of {listed(drivers)}"
+    changed = {name: each for name, each in gain.outputs.items() if abs(each["value"] - 1) >= LEAST_CHANGE}
+    if changed:
+        largest = sorted(changed, key=lambda name: -abs(changed[name]["value"] - 1))
+        lines = [f"{subject} on {name} {_change(**changed[name])}." for name in largest[:MOST_CHANGES]]
+        more = len(largest) - MOST_CHANGES
+        return lines + [f"Its effects on {more} more outputs were changed by less."] * (more > 0)
+    if abs(gain.value - 1) >= LEAST_CHANGE:
+        return [f"{subject} {_change(gain.value, gain.interval if gain.value == gain.estimate else None)}."]
     if not gain.identified:
-        wide = f", and the fit is only {found}" if found else ""
-        return f"{subject} is not identified, and stays {gain.value:.4g}: {gain.reason}{wide}."
-    fitted = f"{subject} is fitted as {found}"
-    if gain.value == gain.estimate:
-        return f"{fitted}, and the pathway is multiplied by it."
-    if gain.supported or gain.value != 1:
-        return f"{fitted}, but the model uses {gain.value:.4g}. finetune applies the fit, unless calibrate=False."
-    return f"{fitted}. That is too near 1 to act on, so the pathway is used as written."
+        return [f"{subject} is used as written. Its size is not identified: {gain.reason}."]
+    fitted = f"{span(gain.interval, digits=3)} times that size (90% interval)"
+    if gain.supported:
+        return [
+            f"{subject} is used as written, but the data give {fitted}. finetune applies that, unless calibrate=False."
+        ]
+    return [f"{subject} is used as written. The data give {fitted}."]
+
+
+def _change(value: float, interval: Sequence[float] | None = None) -> str:
+    if value < 0:
+        change = f"was turned round, to {value:.3g} times what you wrote"
+    elif value >= 3:
+        change = f"was raised to {value:.3g} times what you wrote"
+    else:
+        change = f"was {'raised' if value > 1 else 'lowered'} by {abs(value - 1):.0%}"
+    return change + (f" (90% interval: {span(interval, digits=3)} times what you wrote)" if interval else "")
+
+
+def about_term(term: Term) -> str:
+    size = f"about {term.share:.0%} of" if term.share < 3 else "several times"
+    return (
+        f"An effect of {term.driver} on {term.output} was added{', ' if term.words else ''}{term.words}. "
+        f"The data show it, and your formula lacks it. It is {size} the size of your formula's effect."
+    )
+
+
+def about_coefficient(name: str, found: Coefficient) -> str:
+    return (
+        f"{name}, which you gave as {span(found.stated)}, was fitted as {found.value:.3g} "
+        f"(90% interval: {span(found.interval, digits=3)})."
+    )
+
+
+def about_replay(name: str, replay: Replay) -> str:
+    def off_by(error: float) -> str:
+        return f"is off by {error:.3g}" if math.isfinite(error) else "blows up"
+
+    starting = replay.starting_errors.get(name)
+    others = "" if starting is None else f"The emulator that it started from {off_by(starting)}. "
+    return (
+        f"On held-out measurements of {name}, the model {off_by(replay.errors[name])}. "
+        f"{others}Guessing the average {off_by(replay.spread[name])}."
+    )
+
+
+def about_adding_nothing(drivers: Sequence[str]) -> str:
+    return (
+        f"Rerouting adds nothing here: the starting emulator already responds to {listed(drivers)} as the "
+        "pathway does."
+    )
 
 
 def about_leftover(leftover: Leftover) -> str:
