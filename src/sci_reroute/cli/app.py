@@ -22,7 +22,7 @@ bench.command("climate")(climate.bench_climate)
 bench.command("trust")(trust.bench_trust)
 bench.command("speed")(speed.bench_speed)
 
-for command in (jobs.init, jobs.check, jobs.run, jobs.what_if):
+for command in (jobs.init, jobs.check, jobs.run, jobs.what_if, jobs.score):
     app.command()(command)
 app.add_typer(demo, name="demo")
 app.add_typer(ace.app, name="ace")

@@ -1,4 +1,4 @@
-"""`reroute init`, `check`, `run` and `what-if`."""
+"""`reroute init`, `check`, `run`, `what-if` and `score`."""
 
 import json
 import logging
@@ -14,6 +14,8 @@ from sci_reroute.cli import printing
 from sci_reroute.errors import ReRouteError
 
 JobFile = Annotated[Path, typer.Argument(help="A job file.", show_default=False)]
+Run = Annotated[Path, typer.Argument(help="The folder of a finished run.", show_default=False)]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python that the run names.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Reading = Annotated[
     list[str] | None,
@@ -76,7 +78,7 @@ def run(
 
 
 def what_if(
-    run: Annotated[Path, typer.Argument(help="The folder of a finished run.", show_default=False)],
+    run: Run,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -106,9 +108,7 @@ def what_if(
     file_format: Annotated[str | None, typer.Option("--format", help="csv or netcdf.")] = None,
     name: Annotated[str | None, typer.Option(help="A name for the answer's files.")] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for them, instead of the run's.")] = None,
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the Python that the run names.")
-    ] = False,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Ask a finished run a new question."""
@@ -143,6 +143,23 @@ def what_if(
     from sci_reroute.jobs.finished import ask
 
     _perform(lambda: ask(run, query, out, trust_code), printing.answered, as_json)
+
+
+def score(
+    run: Run,
+    truth: Annotated[list[str], typer.Option(help="Runs that were held out. Repeat it for more files.")],
+    read: Reading = None,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score a finished run's models, and a linear reference, in free runs on held-out data."""
+    from sci_reroute.jobs.origin import Origin, read_options
+    from sci_reroute.jobs.schema import Source
+
+    source = Origin(title="--read").validate(Source, read_options(read or []) | {"path": truth})
+    from sci_reroute.jobs.scoring import score_run
+
+    _perform(lambda: score_run(run, source, trust_code), printing.scored, as_json)
 
 
 def _perform(work: Callable[[], dict[str, Any]], describe: Callable[[Any], list[str]], as_json: bool) -> None:

@@ -51,6 +51,30 @@ def answered(result: dict[str, Any]) -> list[str]:
     return lines
 
 
+def scored(result: dict[str, Any]) -> list[str]:
+    models = result["models"]
+
+    def row(label: str, errors: list[float | None]) -> list[str]:
+        return [label, *("blew up" if error is None else f"{error:.3g}" for error in errors)]
+
+    outputs = list(models["rerouted"]["outputs"])
+    rows = [
+        ["", *models],
+        *(row(name, [each["outputs"][name] for each in models.values()]) for name in outputs),
+    ]
+    rows += [row("mean", [each["error"] for each in models.values()])] * (len(outputs) > 1)
+    width = max(len(cells[0]) for cells in rows)
+    return [
+        f"Run: {result['run']}",
+        "Errors on the held-out runs, as shares of each output's standard deviation in training. Lower is better.",
+        "",
+        *(f"  {label:<{width}}" + "".join(f"{cell:>11}" for cell in cells) for label, *cells in rows),
+        "",
+        "The baseline is the same emulator with no pathway, and ridge is a linear model of the same inputs.",
+        *result["notes"],
+    ]
+
+
 def _age(stage: dict[str, Any]) -> str:
     return "" if stage["redone"] else " (unchanged)"
 

@@ -40,9 +40,9 @@ class Setup(Section):
 
 def ask(run: Path, query: NewQuery, out: Path | None, trust_code: bool) -> dict[str, Any]:
     folder = RunFolder(run)
-    setup = _read_setup(folder)
-    rerouted, baseline = _load_models(folder, setup, trust_code)
-    data = xr.Dataset() if query.data and not query.sensitivity else _load_data(folder, setup)
+    setup = read_setup(folder)
+    rerouted, baseline = load_models(folder, setup, trust_code)
+    data = xr.Dataset() if query.data and not query.sensitivity else load_data(folder, setup)
     models = Models(rerouted, baseline, data, setup.training)
     question = Question(query, models.rerouted, data, setup.data, Origin())
     drivers = re.sub(r"[^\w+]", "_", "+".join(question.do))[:60]
@@ -83,7 +83,7 @@ def keep_data(trajectories: Trajectories, draft: Path) -> dict[str, Any]:
     return {"renamed": renamed}
 
 
-def _read_setup(folder: RunFolder) -> Setup:
+def read_setup(folder: RunFolder) -> Setup:
     unfinished = ReRouteError(f"The training in {folder.path} has not finished. Run its job again, to go on.")
     if FINISHED not in folder.stages or "models" not in folder.stages[FINISHED].facts:
         raise unfinished
@@ -93,7 +93,7 @@ def _read_setup(folder: RunFolder) -> Setup:
     return setup
 
 
-def _load_models(folder: RunFolder, setup: Setup, trust_code: bool) -> tuple[Emulator, Emulator | None]:
+def load_models(folder: RunFolder, setup: Setup, trust_code: bool) -> tuple[Emulator, Emulator | None]:
     emulator = pathway = None
     if named := [name for name in (setup.emulator.factory, setup.function) if name]:
         origin = Origin(folder.path.resolve() / setup.job_folder)
@@ -116,7 +116,7 @@ def _load_models(folder: RunFolder, setup: Setup, trust_code: bool) -> tuple[Emu
     return rerouted, baseline
 
 
-def _load_data(folder: RunFolder, setup: Setup) -> xr.Dataset:
+def load_data(folder: RunFolder, setup: Setup) -> xr.Dataset:
     if DATA in folder.stages[FINISHED].files:
         path = folder.inside(DATA)
         with reading(path):
