@@ -34,4 +34,4 @@ def test_no_other_module_reaches_into_xarray():
         r"xarray\.(core|coding|backends\.\w+ import)|\._in_memory|variable\._data|data\._close"
     )
     users = [p.name for p in Path(sci_reroute.__file__).parent.rglob("*.py") if private.search(p.read_text())]
-    assert sorted(users) == ["files.py", "lazy.py"]
+    assert users == ["lazy.py"]

@@ -109,6 +109,8 @@ def test_weights_load_as_training_scripts_save_them(tmp_path):
     metadata = {"_metadata": {"non_linearity": nn.functional.gelu, "conv_module": nn.Conv1d}}
     wrapped = {f"module._orig_mod.{key}": value for key, value in net.items()}
     contents = [net | metadata, saved.state_dict(), {"model": wrapped, "args": argparse.Namespace(lr=1)}]
+    for prefix in ("_orig_mod.module.", "model.", "model._orig_mod."):
+        contents.append({"state_dict": {prefix + key: value for key, value in net.items()}})
     for index, content in enumerate(contents):
         torch.save(content, tmp_path / f"{index}.pt")
     safetensors.torch.save_file(net, tmp_path / "net.safetensors")

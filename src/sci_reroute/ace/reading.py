@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,8 @@ from sci_reroute.ace.emulator import ace_of
 from sci_reroute.ace.grid import LAT, LON, find_axis
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.data.files import open_trajectories
-from sci_reroute.data.files.gridded import open_netcdf
-from sci_reroute.data.files.sources import reading
+from sci_reroute.data.files import open_dataset, open_trajectories
+from sci_reroute.data.files.sources import locate
 from sci_reroute.data.time.calendars import as_dates, find_dates, parse_date, require_same_calendar
 from sci_reroute.data.time.steps import require_even_steps
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
@@ -30,7 +28,8 @@ CF_AXES = {
 def open_data(model: Emulator, data: Data) -> xr.Dataset:
     """One run over (time, lat, lon), on the model's grid, with CO2 in mol/mol and cftime dates.
 
-    `data` is a Dataset, a netCDF file, a folder of them that follow each other in time, or a zarr store.
+    `data` is a Dataset, a netCDF file, a folder of them that follow each other in time, or a zarr store,
+    here or at a URL.
     """
     opened = data if isinstance(data, xr.Dataset) else open_trajectories(data, join="time")
     if opened.sizes.get(TRAJECTORY) == 1:
@@ -112,15 +111,11 @@ def rollout_data(
 
 
 def name_of(data: Any) -> str:
-    return data.encoding.get("source", "the Dataset") if isinstance(data, xr.Dataset) else str(data)
+    return data.encoding.get("source", "the Dataset") if isinstance(data, xr.Dataset) else str(locate(data))
 
 
 def _open_states(model: Emulator, initial: Data) -> xr.Dataset:
-    if isinstance(initial, xr.Dataset):
-        states = initial
-    else:
-        with reading(Path(initial)):
-            states = open_netcdf(Path(initial))
+    states = initial if isinstance(initial, xr.Dataset) else open_dataset(initial)
     try:
         if TIME not in states.variables or states[TIME].ndim > 1:
             raise ReRouteError("Expected a variable 'time' that dates each starting state, found none.")

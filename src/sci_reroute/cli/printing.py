@@ -11,6 +11,8 @@ def as_text(lines: list[str]) -> str:
 
 def initialised(result: dict[str, Any]) -> list[str]:
     return [
+        "Read the data as follows. To read them otherwise, give --read KEY=VALUE.",
+        *(f"  {line}" for line in result["read"]),
         f"Wrote {result['job']}, to predict {', '.join(result['outputs'])} and ask about {result['driver']}.",
         f"Correct those guesses and fill in the pathway, then: reroute check {shlex.quote(result['job'])}",
     ]

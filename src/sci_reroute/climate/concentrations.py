@@ -1,8 +1,11 @@
 """CO2 amounts. Emulators take mol/mol, and people write ppm."""
 
+import re
+
 import numpy as np
 import xarray as xr
 
+from sci_reroute.data.units import convert_array, is_unit
 from sci_reroute.errors import ReRouteError
 
 PPM = 1e-6
@@ -24,6 +27,12 @@ def as_mole_fractions(co2: xr.DataArray) -> xr.DataArray:
     units = str(co2.attrs.get("units", ""))
     if "kg" in units or "g/g" in units:
         raise ReRouteError(f"Expected {co2.name!r} in mol/mol or ppm, found the mass ratio {units!r}.")
+    if units not in ("", "ppm", "ppmv", "mol/mol") and (is_unit(units) or re.search("[MGTP][tg] ?C", units)):
+        try:
+            scale = convert_array(xr.DataArray(1.0, attrs={"units": units}), "mol/mol", "CO2").item()
+        except ReRouteError:
+            raise ReRouteError(f"Expected {co2.name!r} in mol/mol or ppm, found {units!r}.") from None
+        co2 = co2 if np.isclose(scale, PPM, atol=0) else co2.copy(data=co2.values.astype(float) * scale)
     known = co2.values[~np.isnan(co2.values)]
     if not known.size:
         raise ReRouteError(f"Expected values of {co2.name!r}, found none.")

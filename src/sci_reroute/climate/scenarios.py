@@ -4,21 +4,18 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from sci_reroute.climate.concentrations import as_mole_fractions, require_mole_fractions
+from sci_reroute.climate.co2_tables import co2_from_table
+from sci_reroute.climate.concentrations import require_mole_fractions
 from sci_reroute.core.numerals import MINUS, NUMBER
 from sci_reroute.data import units
-from sci_reroute.data.files import read_table
-from sci_reroute.data.time.calendars import as_dates, decimal_years
+from sci_reroute.data.time.calendars import decimal_years
 from sci_reroute.errors import ReRouteError
 
 HISTORICAL = "historical"
 FORMS = "historical, year:1940, 560ppm, 4x, 1%, random, or a table of years and CO2"
 RANDOM_DAYS, RANDOM_RATIOS = 30, (0.5, 4.0)
-TIME_COLUMNS = ("time", "date", "year")
-CO2_COLUMNS = ("co2", "globalmeanco2", "carbondioxide", "co2ppm")
 
 
 def co2_scenario(
@@ -47,7 +44,9 @@ def co2_scenario(
         low, high = RANDOM_RATIOS
         values = first * low * (high / low) ** np.stack(shares)[:, periods]
     elif Path(text).is_file():
-        values = _from_table(Path(text), dates)
+        values = co2_from_table(Path(text), None, dates)
+    elif Path(text.rpartition(":")[0]).is_file():
+        values = co2_from_table(Path(text.rpartition(":")[0]), text.rpartition(":")[2], dates)
     elif re.fullmatch(NUMBER, words) and float(words) >= 1:
         raise ReRouteError(f"CO2 of {text!r} could be a year or an amount. Write year:{words} or {words}ppm.")
     elif re.match(NUMBER, words) and not Path(text).suffix[1:].isalpha():
@@ -67,46 +66,3 @@ def _year_mean(record: xr.DataArray, year: int) -> float:
             f"Expected the CO2 of {year} in the data, found {years[0]} to {years[-1]}. Give its value, as in 311ppm."
         )
     return float(record.values[years == year].mean(dtype=float))
-
-
-def _from_table(path: Path, dates: np.ndarray) -> np.ndarray:
-    """Linear between the rows. A whole year stands for its mean, so it is placed at mid-year."""
-    table = read_table(path, trajectory=False)
-    time, co2 = (_column(table, names, path) for names in (TIME_COLUMNS, CO2_COLUMNS))
-    if table[time].dtype.kind not in "iufM":  # Only the time column is read as dates.
-        table, time = read_table(path, trajectory=False, time=time), "time"
-    table = table.dropna(subset=[time, co2]).sort_values(time)
-    for name, kinds in ((time, "iufM"), (co2, "iuf")):
-        if table[name].dtype.kind not in kinds or not len(table):
-            raise ReRouteError(
-                f"{path}: expected numbers in the column {name!r}, found {table[name].tolist()[:3]}."
-            )
-    times = table[time].to_numpy()
-    years = (
-        decimal_years(as_dates(times)) if times.dtype.kind == "M" else times + 0.5 * (times % 1 == 0).all()
-    )
-    if (repeated := np.flatnonzero(np.diff(years) == 0)).size:
-        raise ReRouteError(f"{path}: expected each time once, found {times[repeated[0]]} twice.")
-    label = {"units": table.attrs.get("units", {}).get(co2, "")}
-    amounts = as_mole_fractions(
-        xr.DataArray(table[co2].to_numpy(float), name=f"{co2} in {path}", attrs=label)
-    )
-    wanted = decimal_years(dates)
-    if wanted.min() < np.floor(years[0]) or wanted.max() > np.floor(years[-1]) + 1:
-        raise ReRouteError(
-            f"Expected {path} to cover the run from {dates.min()} to {dates.max()}, "
-            f"found the years {years[0]:g} to {years[-1]:g}."
-        )
-    return np.interp(wanted, years, amounts.values)
-
-
-def _column(table: pd.DataFrame, names: tuple[str, ...], path: Path) -> str:
-    spelled = {
-        re.sub(r"[\W_]", "", str(column).lower().replace("₂", "2")): column for column in table.columns
-    }
-    for name in names:
-        if name in spelled:
-            return spelled[name]
-    raise ReRouteError(
-        f"{path}: expected a column called one of {list(names[:3])}, found {list(table.columns)[:10]}."
-    )

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.document import Address, read_document, read_scalar, show_address
-from sci_reroute.jobs.schema import Job, Section
+from sci_reroute.jobs.schema import Job, Section, Source
+
+if TYPE_CHECKING:
+    from sci_reroute.data.files.sources import File
 
 MOST_ERRORS_SHOWN = 10
 
@@ -30,6 +33,12 @@ class Origin:
             return self.folder / Path(path).expanduser()
         except RuntimeError:
             raise ReRouteError(f"{path}: no such home folder.") from None
+
+    def files(self, source: Source) -> list["File"]:
+        from sci_reroute.data.files.sources import URL, find_files  # Late, so that a slip is refused at once.
+
+        paths = [path if URL.fullmatch(path) else self.resolve(path) for path in source.path]
+        return find_files(paths, source.storage_options)
 
     @contextmanager
     def at(self, *address: str | int) -> Iterator[None]:
@@ -77,20 +86,21 @@ def split_assignments(texts: Sequence[str], option: str) -> dict[str, str]:
 
 
 def read_options(texts: Sequence[str]) -> dict[str, Any]:
-    """The fields of a data section, from --read. Commas separate names, and axes.NAME names one array's axes."""
+    """The fields of a data section, from --read. Commas separate names, and KEY.NAME sets one entry of KEY."""
     options: dict[str, Any] = {}
-    each_array = {}
     for name, text in split_assignments(texts, "--read").items():
+        key, _, entry = name.partition(".")
         value = read_scalar(text)
-        if name.startswith(("axes", "text_columns")) and value is not None:
+        if key == "missing":
+            value = [read_scalar(part.strip()) for part in text.strip("[]").split(",") if part]
+        elif value is not None and (
+            key in ("axes", "columns", "text_columns") or (key in ("time", "header", "sheet") and "," in text)
+        ):
             value = [part.strip() for part in text.split(",")]
-        if name.startswith("axes."):
-            each_array[name.removeprefix("axes.")] = value
-        else:
-            options[name] = value
-    if each_array and "axes" in options:
-        raise ReRouteError("Expected --read to give axes or axes.NAME, found both.")
-    return options | ({"axes": each_array} if each_array else {})
+        if key in options and not (entry and isinstance(options[key], dict)):
+            raise ReRouteError(f"Expected --read to give {key} or {key}.NAME, found both.")
+        options[key] = options.get(key, {}) | {entry: value} if entry else value
+    return options
 
 
 def _describe_os_error(error: OSError) -> str:

@@ -1,7 +1,6 @@
 """A scenario file: new values of some drivers over time, for every trajectory or for each."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import cftime
@@ -10,8 +9,10 @@ import xarray as xr
 
 from sci_reroute.data import units
 from sci_reroute.data.files import open_trajectories, read_table, respell
+from sci_reroute.data.files.keywords import listed
 from sci_reroute.data.files.names import find_name
-from sci_reroute.data.files.sources import TABLES, find_files, format_of, reading
+from sci_reroute.data.files.sources import TABLES, File, reading
+from sci_reroute.data.files.tables import guess_time
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.origin import Origin
@@ -24,9 +25,9 @@ def read_scenario(
     source: Source, origin: Origin, drivers: Sequence[str], data: xr.Dataset, like: Source
 ) -> dict[str, xr.DataArray]:
     """The values for `do=`. The time and trajectory columns may have the names that `like` gives them."""
-    paths = find_files([origin.resolve(path) for path in source.path])
+    paths = origin.files(source)
     options = source.options()
-    if len(paths) == 1 and _is_table(paths[0]):
+    if len(paths) == 1 and paths[0].kind in TABLES and not (source.resample or source.axes):
         if TIME in data.coords and isinstance(first := data[TIME].values.flat[0], cftime.datetime):
             options.setdefault("calendar", first.calendar)
         frame = _read_frame(paths[0], options, like)
@@ -55,17 +56,18 @@ def read_scenario(
         return {name: scenario[name] for name in named}
 
 
-def _is_table(path: Path) -> bool:
-    with reading(path):
-        return format_of(path) in TABLES
-
-
-def _read_frame(path: Path, options: dict[str, Any], like: Source) -> pd.DataFrame:
-    options = {name: value for name, value in options.items() if name not in ("axes", "join")}
-    frame = read_table(path, **options)
+def _read_frame(file: File, options: dict[str, Any], like: Source) -> pd.DataFrame:
+    options = {name: value for name, value in options.items() if name != "join"}
+    frame = read_table(file, **options)
     roles = {role: name for role, name in like.given(TIME, TRAJECTORY).items() if name and role not in frame}
-    roles = {role: name for role, name in roles.items() if find_name(name, frame)}
-    return read_table(path, **roles | options) if roles else frame
+    roles = {
+        role: names for role, names in roles.items() if all(find_name(own, frame) for own in listed(names))
+    }
+    if TIME not in frame and (guess := guess_time(frame.columns)):
+        roles.setdefault(TIME, guess)
+    frame = read_table(file, **roles | options) if roles else frame
+    parts = listed((roles | options).get(TIME))
+    return frame.drop(columns=[own for name in parts if (own := find_name(name, frame)) not in (None, TIME)])
 
 
 def _spread(frame: pd.DataFrame) -> xr.Dataset:
@@ -81,5 +83,6 @@ def _spread(frame: pd.DataFrame) -> xr.Dataset:
     labels = {name: frame[name].to_numpy() for name in keys}
     scenario = frame.assign(**labels).set_index(keys).sort_index().to_xarray()
     for name, unit in frame.attrs["units"].items():
-        scenario[name].attrs["units"] = unit
+        if name in frame:
+            scenario[name].attrs["units"] = unit
     return scenario

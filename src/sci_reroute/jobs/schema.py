@@ -30,6 +30,21 @@ def _python_name(name: str) -> str:
     return name
 
 
+def _no_secret(options: dict[str, Any]) -> dict[str, Any]:
+    """A run folder keeps these options, and is meant to be shared."""
+    for name, value in options.items():
+        if re.search(
+            "(?i)key|secret|token|password|credential|auth|cookie|headers|connection_string", name
+        ) and value not in ("anon", "google_default", "cloud"):
+            raise ValueError(
+                f"expected no credentials, which the run folder would keep, found {name!r}. Give them in the "
+                "environment, such as AWS_ACCESS_KEY_ID or GOOGLE_APPLICATION_CREDENTIALS"
+            )
+        if isinstance(value, dict):
+            _no_secret(value)
+    return options
+
+
 def _no_truth_value(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, found {str(value).lower()}")
@@ -41,6 +56,7 @@ Names = Annotated[list[Text], BeforeValidator(_listed)]
 Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_no_truth_value)]
 Whole = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_no_truth_value)]
 Share = Annotated[float, Field(gt=0, lt=1)]
+Markers = Annotated[list[Annotated[float | Text, BeforeValidator(_no_truth_value)]], BeforeValidator(_listed)]
 FileName = Annotated[str, AfterValidator(_file_name)]
 PythonName = Annotated[Text, AfterValidator(_python_name)]
 
@@ -72,15 +88,20 @@ class Source(Section):
 
     path: Annotated[Names, Field(min_length=1)]
     trajectory: Text | Literal[False] | None = None
-    time: Text | Literal[False] | None = None
-    axes: list[Text] | dict[str, list[Text] | None] | None = None
+    time: Text | list[Text] | Literal[False] | None = None
+    axes: dict[str, list[Text] | None] | Names | None = None
     join: Literal["time", "trajectory"] | None = None
+    header: Count | list[Text] | None = None
+    columns: Names = []
+    missing: dict[str, Markers] | Markers | None = None
+    resample: Annotated[float | Text, BeforeValidator(_no_truth_value)] | None = None
     decimal: Literal[".", ","] | None = None
     dayfirst: bool | None = None
     calendar: Text | None = None
     encoding: Text | None = None
-    sheet: Text | None = None
+    sheet: Text | list[Text] | None = None
     text_columns: Names = []
+    storage_options: Annotated[dict[str, Any], AfterValidator(_no_secret)] | None = None
 
     def options(self) -> dict[str, Any]:
         return {name: value for name, value in self.given().items() if name != "path"}

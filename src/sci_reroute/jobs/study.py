@@ -14,7 +14,7 @@ from sci_reroute.core.formula import Formula
 from sci_reroute.core.pathways import BuiltIn, Linear, LogRatio, Pathway, Sum, Table
 from sci_reroute.core.rerouted import AUTO, ReRouted
 from sci_reroute.data.files import open_trajectories
-from sci_reroute.data.files.sources import find_files, label_files
+from sci_reroute.data.files.sources import ZARR, File, label_files, reading
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
 from sci_reroute.engine.ledger import hash_file, key_of
@@ -166,18 +166,29 @@ def call_factory(section: EmulatorSection, code: UserCode, seed: int = 0) -> Emu
 
 
 def open_source(source: Source, origin: Origin) -> xr.Dataset:
-    return open_trajectories(_files(source, origin), **source.options())
+    return open_trajectories(origin.files(source), **source.options())
 
 
 def source_key(source: Source | None, origin: Origin) -> str | None:
     """Depends on the files' content, so touching or moving them changes nothing."""
     if source is None:
         return None
-    files = _files(source, origin)
+    files = origin.files(source)
     return key_of(
-        source.options(), [hash_file(file) for file in files], label_files(files) if files[1:] else []
+        source.options(), [_content_key(file) for file in files], label_files(files) if files[1:] else []
     )
 
 
-def _files(source: Source, origin: Origin) -> list[Path]:
-    return find_files([origin.resolve(path) for path in source.path])
+def _content_key(file: File) -> str:
+    """A remote file is not downloaded for this: it goes by its address and what its server says of it."""
+    if file.is_local:
+        return hash_file(Path(file.path))
+    marks = ("size", "ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "created")
+    paths = (
+        [f"{file.path}/{name}" for name in ("zarr.json", ".zmetadata", ".zgroup")]
+        if file.kind == ZARR
+        else [file.path]
+    )
+    with reading(file):
+        facts = [file.system.info(path) for path in paths if file.system.exists(path)]
+    return key_of(file.name, [[str(own.get(mark)) for mark in marks] for own in facts])

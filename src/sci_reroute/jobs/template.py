@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sci_reroute.data.files import open_trajectories
+from sci_reroute.data.files.keywords import Keywords, listed
 from sci_reroute.data.files.names import list_names
+from sci_reroute.data.files.opening import open_files
 from sci_reroute.data.files.placement import RECORDED_TIME
+from sci_reroute.data.files.sources import URL
+from sci_reroute.data.time.steps import count_steps, show_span, show_time
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.document import read_scalar
 from sci_reroute.jobs.origin import Origin
@@ -55,7 +58,7 @@ reference:
 
 training:
   horizon: {horizon}  # Steps in each training rollout.
-  updates: 1000
+  updates: 1000{skipping}
 
 queries:
   first:
@@ -68,9 +71,10 @@ queries:
 def write_template(source: Source, path: Path, outputs: list[str], driver: str | None) -> dict[str, Any]:
     if path.exists():
         raise ReRouteError(f"{path} already exists. Choose another name with --out.")
-    files = [Origin().resolve(file) for file in source.path]
-    with open_trajectories(files, **source.options()) as data:
-        fields = _sample_fields(data)
+    how = Keywords(**source.options())
+    with open_files(Origin().files(source), how) as data:
+        fields = _sample_fields(data, listed(how.shown.get(TIME, [None])[0]))
+        settled, account = _settled_keywords(how, TIME in data.dims), _account(how, data)
         sizes = ", ".join(f"{size:,} along {_quote(str(dim))}" for dim, size in data.sizes.items())
         steps = data.sizes.get(TIME, 1) - 1
     if unknown := [name for name in (*outputs, *filter(None, [driver])) if name not in fields]:
@@ -89,13 +93,22 @@ def write_template(source: Source, path: Path, outputs: list[str], driver: str |
     driver = driver or _most_entangled({name: fields[name] for name in drivers})
     inputs = [*outputs, *drivers] if steps else drivers
 
-    relative = [Path(os.path.relpath(file, path.parent)).as_posix() for file in files]
-    reading = {"path": relative if relative[1:] else relative[0]} | source.options()
+    relative = [
+        own if URL.fullmatch(own) else Path(os.path.relpath(Origin().resolve(own), path.parent)).as_posix()
+        for own in source.path
+    ]
+    reading = {"path": relative if relative[1:] else relative[0]} | settled | source.options()
     symbol = driver if driver.isidentifier() else f"`{driver}`"
     coefficient = next(
         name for name in ("k" + "_" * count for count in itertools.count()) if name not in fields
     )
     has_space = any(dim not in (TIME, TRAJECTORY) for name in outputs for dim in fields[name].dims)
+    is_measured = fields[outputs[0]].notnull()
+    has_holes = (
+        how.shown.get("missing")
+        or how.missing
+        or any((fields[name].isnull() & is_measured).any() for name in drivers)
+    )
     text = TEMPLATE.format(
         sizes=sizes,
         data="\n".join(f"  {name}: {_quote(value)}" for name, value in reading.items()),
@@ -107,20 +120,60 @@ def write_template(source: Source, path: Path, outputs: list[str], driver: str |
         output=_quote(outputs[0]),
         formula=_quote(f"{coefficient} * ({symbol} - {symbol}_ref)"),
         coefficient=coefficient,
+        skipping="\n  skip_missing: true  # Leave out the steps at which a driver is missing."
+        * bool(has_holes),
         horizon=min(max(steps // 2, 1), 4 if has_space else 10),
         value=f"{float(fields[driver].quantile(0.75)):.4g}",
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
-    return {"job": str(path), "inputs": inputs, "outputs": outputs, "driver": driver}
+    return {"job": str(path), "inputs": inputs, "outputs": outputs, "driver": driver, "read": account}
 
 
-def _sample_fields(data: xr.Dataset) -> dict[str, xr.DataArray]:
+def _settled_keywords(how: Keywords, has_time: bool) -> dict[str, Any]:
+    """What every file showed alike, and a reader would not assume."""
+    usual = {"header": 1, "decimal": ".", TRAJECTORY: TRAJECTORY, TIME: TIME, "axes": None}
+    shown = {name: values[0] for name in usual if len(values := how.shown.get(name, [])) == 1}
+    settled = {name: value for name, value in shown.items() if value not in (None, usual[name])}
+    if markers := how.shown.get("missing"):
+        settled["missing"] = [int(own) if abs(own) < 1e10 and own == int(own) else own for own in markers]
+    return settled | ({TIME: False} if how.notes and not has_time else {})
+
+
+def _account(how: Keywords, data: xr.Dataset) -> list[str]:
+    """How the files were read, a line for each choice."""
+    separators = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "| (or there is one)", " ": "spaces"}
+    shown = {name: [own for own in values if own is not None] for name, values in how.shown.items()}
+    shown["separator"] = [separators[own] for own in shown.get("separator", [])]
+    titles = {"sheet": "Sheets", "separator": "Columns are parted by", "header": "The header is row"}
+    titles |= {"decimal": "The decimal mark is", "missing": "Read as missing:", "axes": "Places come from"}
+    titles |= {TRAJECTORY: "Trajectories come from", TIME: "Time comes from"}
+    lines = [
+        f"{title} {', '.join(own if name == 'separator' else _quote(own) for own in shown[name][:10])}"
+        for name, title in titles.items()
+        if shown.get(name)
+    ]
+    if TIME in data.coords and data.sizes.get(TIME, 0) > 1:
+        times = data[TIME].values
+        step = f"{show_span(count_steps(times)[1], times)} {data[TIME].attrs.get('units', '')}".strip()
+        lines.append(
+            f"{len(times):,} times, {step} apart, from {show_time(times[0])} to {show_time(times[-1])}"
+        )
+    elif not how.notes:
+        lines.append("No time: each row is a separate sample. If a column is the time, give --read time=NAME")
+    return lines + how.notes
+
+
+def _sample_fields(data: xr.Dataset, date_parts: list[str]) -> dict[str, xr.DataArray]:
     """A corner of each numeric field, with a vector's components apart, as an emulator names them."""
     spaced = any(dim not in SAMPLED for dim in data.dims)
+    bounds = [own.attrs.get(key) for own in data.variables.values() for key in ("bounds", "grid_mapping")]
     fields = {}
     for name, values in data.data_vars.items():
-        if values.dtype.kind not in "fiub" or name == RECORDED_TIME:
+        is_label = name in (RECORDED_TIME, *date_parts, *bounds) or re.search(
+            "_(bnds|bounds)$|^(crs|RECORD)$", str(name)
+        )
+        if values.dtype.kind not in "fiub" or is_label:
             continue
         parts = [dim for dim in values.dims if str(dim).startswith("component")]
         counts = {

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 import traceback
 import types
@@ -20,7 +21,9 @@ from sci_reroute.jobs.origin import Origin
 
 # Where training scripts keep the weights in a checkpoint, and what their wrappers put before each name.
 CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model_state", "model")
-WRAPPERS = ("module.", "_orig_mod.")
+WRAPPERS = re.compile(
+    r"(module|_orig_mod|model|net)\."
+)  # DDP's, torch.compile's, and Lightning's usual ones.
 
 
 class UserCode:
@@ -88,7 +91,7 @@ def load_weights(emulator: nn.Module, path: Path) -> None:
         if isinstance(inner := getattr(nested[-1], child, None), nn.Module):
             nested.append(inner)
     spellings = [saved]
-    for prefix in WRAPPERS:
+    while prefix := next((found[0] for key in spellings[-1] if (found := WRAPPERS.match(key))), None):
         spellings.append({key.removeprefix(prefix): value for key, value in spellings[-1].items()})
     target, weights = min(
         ((module, spelling) for module in nested for spelling in spellings),

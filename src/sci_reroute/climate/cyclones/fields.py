@@ -21,7 +21,10 @@ FIELDS = {
     "t2m": ("2 m temperature", ("TMP2m", "t2m", "VAR_2T", "tas", "2m_temperature")),
     "u": ("10 m eastward wind", ("UGRD10m", "u10", "VAR_10U", "uas", "10m_u_component_of_wind")),
     "v": ("10 m northward wind", ("VGRD10m", "v10", "VAR_10V", "vas", "10m_v_component_of_wind")),
-    "temperature": ("upper-air temperature", ("air_temperature_3", "t", "ta", "temperature")),
+    "temperature": (
+        "upper-air temperature, at 250 to 400 hPa",
+        ("air_temperature_3", "t", "ta", "temperature"),
+    ),
     "geopotential": ("geopotential at 300 and 500 hPa", ("z", "zg", "geopotential")),
     "zs": ("surface height", ("HGTsfc", "orog", "zs", "z", "PHIS", "geopotential_at_surface")),
 }
@@ -58,10 +61,36 @@ def find_fields(data: xr.Dataset, variables: Mapping[str, str]) -> dict[str, xr.
             # ERA5 calls the geopotential `z`, both on pressure levels and at the surface.
             on_levels = "level" in array.dims
             wrong_kind = {"zs": on_levels, "geopotential": not on_levels}.get(role, False)
+            # A level that was selected before saving is no longer an axis. Neither it nor a low one will do.
+            hpa = _pressures(array)
+            if (
+                role not in variables
+                and hpa.size
+                and str(array.name).lower() in ("t", "ta", "temperature", "z")
+            ):
+                wrong_kind |= role == "zs" or (role == "temperature" and not _in_upper_air(hpa).any())
             if {"lat", "lon"} <= set(array.dims) and not wrong_kind:
                 found[role] = array
                 break
     return found
+
+
+def _pressures(array: xr.DataArray) -> np.ndarray:
+    """The levels of a field in hPa, whether they are an axis or a label. A height in metres reads as 1000."""
+    for name, levels in array.coords.items():
+        if levels.dtype.kind in "iuf" and (
+            name in AXES["level"] or levels.attrs.get("units") in ("Pa", "hPa", "millibars")
+        ):
+            return _in_hpa(np.atleast_1d(levels.values))
+    return np.array([1000] if "heightAboveGround" in array.coords and array.name == "t" else [])
+
+
+def _in_hpa(levels: np.ndarray) -> np.ndarray:
+    return np.round(levels / 100 if levels.max() > 2000 else levels)
+
+
+def _in_upper_air(hpa: np.ndarray) -> np.ndarray:
+    return (hpa >= 250) & (hpa <= 400)
 
 
 def _rename_axes(data: xr.Dataset) -> xr.Dataset:
@@ -111,12 +140,11 @@ def select_levels(role: str, array: xr.DataArray) -> xr.DataArray:
     """Only the pressure levels that the warm core is judged on, still unread."""
     if "level" not in array.dims:
         return array
-    levels = array["level"].values
-    hpa = np.round(levels / 100 if levels.max() > 2000 else levels)
+    levels, hpa = array["level"].values, _in_hpa(array["level"].values)
     if role == "geopotential":
         chosen, expected = [*np.flatnonzero(hpa == 300), *np.flatnonzero(hpa == 500)], "300 and 500 hPa"
     else:
-        chosen, expected = [*np.flatnonzero((hpa >= 250) & (hpa <= 400))], "250 to 400 hPa"
+        chosen, expected = [*np.flatnonzero(_in_upper_air(hpa))], "250 to 400 hPa"
     if role not in ("geopotential", "temperature") or len(chosen) < 1 + (role == "geopotential"):
         expected = f"levels at {expected}" if role in ("geopotential", "temperature") else "no levels"
         raise ReRouteError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,10 @@ from sci_reroute.climate.cyclones.dates import date_text, split_times
 from sci_reroute.climate.cyclones.fields import FIELDS, choose_fields, find_fields, select_levels
 from sci_reroute.climate.cyclones.stitching import ENSEMBLE, Candidates, stitch
 from sci_reroute.climate.cyclones.tracker import BLOCK_VALUES, Tracker, first_map, valid_times
+from sci_reroute.data.files.gridded import open_groups
+from sci_reroute.data.files.keywords import Keywords
+from sci_reroute.data.files.markers import blank_variables
+from sci_reroute.data.files.sources import locate, reading
 from sci_reroute.errors import ReRouteError
 
 ARMS = ("factual", "counterfactual")
@@ -45,7 +49,7 @@ class _Part:
         if not timed:
             return np.empty(0, int)
         times = valid_times(timed[0])
-        with _naming(self.name):
+        with reading(self.name):
             return split_times(times.isel({dim: 0 for dim in times.dims if dim != "time"}).values)[0] @ DIGITS
 
     def goes_with(self, other: "_Part") -> bool:
@@ -100,54 +104,28 @@ def find_candidates(
         while block := upcoming.result():
             upcoming = reader.submit(next, blocks, None)
             part, arrays = block
-            with _naming(part.name):
+            with reading(part.name):
                 tracker.feed_fields(arrays, {"arm": part.arm} if part.arm else {})
     return tracker.candidates()
-
-
-@contextmanager
-def _naming(source: str) -> Iterator[None]:
-    try:
-        yield
-    except ReRouteError as error:
-        raise ReRouteError(f"{source}: {error}") from None
 
 
 def _open(source: Source, variables: Mapping[str, str], stack: ExitStack) -> list[_Part]:
     if isinstance(source, xr.Dataset):
         return [_Part("Dataset", source, find_fields(source, variables), None)]
-    path = Path(source)
-    if not path.exists():
-        raise ReRouteError(f"{path}: no such file.")
-    try:
-        groups = xr.open_groups(
-            path,
-            engine="zarr" if path.is_dir() else "netcdf4",
-            decode_times=xr.coders.CFDatetimeCoder(use_cftime=True),
-            decode_timedelta=False,
-            cache=False,
-            backend_kwargs={"consolidated": False} if path.is_dir() else {},
-        )
-    except (OSError, ValueError) as error:
-        raise ReRouteError(f"{path}: expected a netCDF file or a zarr store; {error}") from None
-    # `Dataset.close` acts only once, but a file may be read and released many times.
-    closers = [data._close for data in groups.values() if data._close]
-
-    def release() -> None:
-        for close in closers:
-            close()
-
+    with reading(path := locate(source)):
+        groups, release = open_groups(path, ARMS)
+        groups = {name: blank_variables(data, Keywords()) for name, data in groups.items()}
     stack.callback(release)
-    arms: dict[str | None, xr.Dataset] = {arm: groups[f"/{arm}"] for arm in ARMS if f"/{arm}" in groups}
+    arms: dict[str | None, xr.Dataset] = {arm: groups[arm] for arm in ARMS if arm in groups}
     parts = []
-    for arm, data in (arms or {None: groups["/"]}).items():
+    for arm, data in (arms or {None: groups[""]}).items():
         # A group may leave the coordinates that it shares in the root.
         shared = {
             name: c
-            for name, c in groups["/"].coords.items()
+            for name, c in groups[""].coords.items()
             if name not in data and set(c.dims) <= set(data.dims)
         }
-        with _naming(str(path)):
+        with reading(str(path)):
             parts.append(
                 _Part(str(path), data, find_fields(data.assign_coords(shared), variables), arm, release)
             )
@@ -193,13 +171,13 @@ def _blocks(
         heights = [other.fields["zs"] for other in [part, *reversed(parts)] if "zs" in other.fields]
         surface = {"zs": first_map(heights[0]).compute()} if heights else {}
 
-        reading: dict[int, _Part] = {}
+        in_use: dict[int, _Part] = {}
         for steps in _time_blocks(part.fields[roles[0]], wanted):
-            with _naming(part.name):
-                arrays = {r: _read(r, part.dates[steps], holders[r], reading) for r in roles if r != "zs"}
+            with reading(part.name):
+                arrays = {r: _read(r, part.dates[steps], holders[r], in_use) for r in roles if r != "zs"}
             yield part, arrays | surface
         # An open netCDF file holds on to a cache of its chunks.
-        for finished in reading.values():
+        for finished in in_use.values():
             finished.release()
 
 
@@ -211,13 +189,13 @@ def _time_blocks(pressure: xr.DataArray, steps: np.ndarray) -> list[np.ndarray]:
     return [steps[start : start + size] for start in range(0, len(steps), size)]
 
 
-def _read(role: str, dates: np.ndarray, holders: list[_Part], reading: dict[int, _Part]) -> xr.DataArray:
+def _read(role: str, dates: np.ndarray, holders: list[_Part], in_use: dict[int, _Part]) -> xr.DataArray:
     """One field at the given dates, from whichever files hold them."""
     pieces, positions, missing = [], [], np.ones(len(dates), bool)
     for part in holders:
         at, steps = np.nonzero((dates[:, None] == part.dates) & missing[:, None])
         if len(steps):
-            reading[id(part)], missing[at] = part, False
+            in_use[id(part)], missing[at] = part, False
             time = slice(steps[0], steps[-1] + 1) if (np.diff(steps) == 1).all() else steps
             pieces.append(
                 select_levels(role, part.fields[role]).isel(time=time, missing_dims="ignore").compute()

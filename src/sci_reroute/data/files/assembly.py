@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sci_reroute.data.files.joining import Join, require_one_clock, require_same, should_join_in_time
+from sci_reroute.data.files.joining import join_in_time, require_one_clock, require_same
+from sci_reroute.data.files.keywords import Join
 from sci_reroute.data.files.lazy import Tile, mosaic
 from sci_reroute.data.files.names import TIME, TRAJECTORY, list_names
 from sci_reroute.data.files.placement import RECORDED_TIME, place
@@ -29,7 +30,7 @@ _Record = list[_Part]
 """Parts that hold the same trajectories, one after another in time."""
 
 
-def assemble(files: dict[str, xr.Dataset], join: Join) -> xr.Dataset:
+def assemble(files: dict[str, xr.Dataset], join: Join, even: bool = True) -> xr.Dataset:
     """Files with the same variables join in time or as trajectories; files with other variables merge."""
     stamps = [data[TIME] for data in files.values() if TIME in data.coords and not data[TIME].ndim]
     are_snapshots = join != TRAJECTORY and 1 < len(files) == len({stamp.item() for stamp in stamps})
@@ -41,7 +42,7 @@ def assemble(files: dict[str, xr.Dataset], join: Join) -> xr.Dataset:
         groups.setdefault(_main_variables(data), []).append(_Part(file, data))
     if sum(map(len, groups)) > len(frozenset().union(*groups)):
         require_same("variables", {parts[0].file: names for names, parts in groups.items()})
-    joined = [_join(parts, join) for parts in groups.values()]
+    joined = [_join(parts, join, even) for parts in groups.values()]
     if len(joined) == 1:
         return joined[0]
     try:
@@ -69,7 +70,7 @@ def _with_time_axis(snapshot: xr.Dataset) -> xr.Dataset:
     return data.assign_attrs(snapshot.attrs)
 
 
-def _join(parts: list[_Part], join: Join) -> xr.Dataset:
+def _join(parts: list[_Part], join: Join, even: bool) -> xr.Dataset:
     _require_alike(parts)
     first = parts[0].data
     records = _find_records(parts, join)
@@ -83,9 +84,8 @@ def _join(parts: list[_Part], join: Join) -> xr.Dataset:
     if TIME in first.dims:
         if first[TIME].ndim > 1:
             records = [[single] for part in parts for single in _split_by_clock(part)]
-        coords[TIME], recorded = _place_records(records, labels)
-        if recorded is not None:
-            variables[RECORDED_TIME] = recorded
+        coords[TIME], recorded = _place_records(records, labels, even)
+        variables = {} if recorded is None else {RECORDED_TIME: recorded}
 
     sizes = dict(first.sizes) | {dim: len(values) for dim, values in coords.items()}
     largest_first = sorted(first.data_vars.values(), key=lambda variable: -variable.ndim)
@@ -142,8 +142,12 @@ def _find_records(parts: list[_Part], join: Join) -> list[_Record]:
     records = []
     for group in alike.values():
         times = {part.file: part.data[TIME].values for part in group}
-        is_one = should_join_in_time(times, join) and (join == TIME or not _differing(group, {TIME}))
-        records += [group] if is_one else [[part] for part in group]
+        is_unlike = join is None and _differing(group, {TIME})
+        new = join_in_time(times, TRAJECTORY if is_unlike or TIME not in first.variables else join)
+        for part in group:
+            if new and not new[part.file].all():
+                part.data = part.data.isel({TIME: new[part.file]})
+        records += [group] if new or join == TIME else [[part] for part in group]
     return records
 
 
@@ -182,7 +186,7 @@ def _split_by_clock(part: _Part) -> list[_Part]:
     return singles
 
 
-def _place_records(records: list[_Record], labels: np.ndarray | None) -> tuple[xr.Variable, Any]:
+def _place_records(records: list[_Record], labels: np.ndarray | None, even: bool) -> tuple[xr.Variable, Any]:
     """Give each part its steps of the whole. Return the time axis, and the recorded times if it loses any."""
     parts = [part for record in records for part in record]
     clock = parts[0].data[TIME]
@@ -194,7 +198,7 @@ def _place_records(records: list[_Record], labels: np.ndarray | None) -> tuple[x
     owners = np.repeat(np.arange(len(records)), [len(own) for own in times])
     names = [labels[own[0]] for own in rows] if labels is not None and len(records) > 1 else None
     try:
-        placed = place(np.concatenate(times), owners, names)
+        placed = place(np.concatenate(times), owners, names, even)
     except RepeatedTimeError as error:
         raise ReRouteError(f"{error} If these are separate samples and not steps, give time=False.") from None
     ends = np.cumsum([part.data.sizes[TIME] for part in parts])

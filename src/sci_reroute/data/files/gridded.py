@@ -1,12 +1,21 @@
-"""netCDF and zarr, and finding the trajectory and time among a Dataset's dimensions."""
+"""The one opener of netCDF and zarr, and finding the trajectory and time among a Dataset's dimensions."""
 
 import json
-from collections.abc import Hashable
-from pathlib import Path
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import xarray as xr
+from xarray.backends import CachingFileManager, NetCDF4DataStore, ZarrStore
 
-from sci_reroute.data.files.names import RUN_NAMES, TIME, TRAJECTORY, Choice, Roles, find_name, find_role
+from sci_reroute.data.files.keywords import Keywords
+from sci_reroute.data.files.lazy import NETCDF_LOCK
+from sci_reroute.data.files.markers import blank_variables
+from sci_reroute.data.files.names import RUN_NAMES, TIME, TRAJECTORY, Choice, find_name, find_role
+from sci_reroute.data.files.sources import ZARR, File, Location, locate, reading
+from sci_reroute.data.time.parsing import read_times, unpack_dates
 from sci_reroute.errors import ReRouteError
 
 # As a dimension, none of these is ever space.
@@ -14,22 +23,79 @@ _RUN_DIMENSIONS = (*RUN_NAMES, "sample", "batch", "member", "realization", "ense
 TIME_NAMES = ("time", "times", "t-coordinate", "timestep", "time_step", "step")
 
 
-def open_netcdf(path: Path) -> xr.Dataset:
-    return _decode(xr.open_dataset(path, engine="netcdf4", cache=False, decode_cf=False))
+def open_dataset(source: Location, storage_options: Mapping[str, Any] | None = None) -> xr.Dataset:
+    """A netCDF file or a zarr store, here or at a URL, with the dimensions that it has. Values stay on disk."""
+    with reading(file := locate(source, storage_options)):
+        groups, close = open_groups(file)
+        data = blank_variables(groups[""], Keywords())
+    data.set_close(close)
+    return data
 
 
-def open_zarr(path: Path) -> xr.Dataset:
-    import zarr
+def open_groups(
+    file: File, names: Sequence[str] = (), **decoding: Any
+) -> tuple[dict[str, xr.Dataset], Callable[[], None]]:
+    """The root, as "", and any of the groups `names`; and what closes the file until it is next read.
 
-    # Both readers skip consolidated metadata, so that what is checked is what is used.
-    for name, array in zarr.open_group(path, mode="r", use_consolidated=False).arrays():
+    `decoding` is for `xarray.open_dataset`, where ReRoute wrote the file itself.
+    """
+    stores: dict[str, Any]
+    if file.kind == ZARR:
+        import zarr
+
+        # A web server lists no folders, so there the consolidated metadata are all there is to go by.
+        root = zarr.open_group(
+            file.path if file.is_local else file.system.get_mapper(file.path),
+            mode="r",
+            use_consolidated=False if file.is_local else None,
+        )
+        stores = {
+            name: _zarr_store(root[name] if name else root)
+            for name in ("", *names)
+            if not name or name in root
+        }
+    elif file.is_local:
+        manager = CachingFileManager(_open_netcdf, file.path, mode="r", lock=NETCDF_LOCK)
+        held = [name for name in names if name in manager.acquire().groups]
+        stores = {name: NetCDF4DataStore(manager, name or None, "r") for name in ("", *held)}
+    else:
+        stores = {"": file.open()}
+    opened = {
+        name: xr.open_dataset(store, **decoding or {"cache": False, "decode_cf": False})
+        for name, store in stores.items()
+    }
+    groups = opened if decoding else {name: _decode(raw) for name, raw in opened.items()}
+    groups[""].encoding["source"] = file.name
+    return groups, stores[""].close if file.is_local else opened[""].close
+
+
+def _open_netcdf(path: str, mode: str) -> Any:
+    import netCDF4
+
+    # Each variable of each open file would cache 64 MiB of chunks. A chunk of one time is read only once.
+    root = netCDF4.Dataset(path, mode)
+    for variable in root.variables.values():
+        if variable.ndim > 2 and isinstance(chunks := variable.chunking(), list) and chunks[0] == 1:
+            variable.set_var_chunk_cache(size=1)
+    return root
+
+
+def _zarr_store(group: Any) -> ZarrStore:
+    for name, array in group.arrays():
         storage = {key: value for key, value in array.metadata.to_dict().items() if key != "attributes"}
         if 'pickle"' in json.dumps(storage | {"dimension_names": None}, default=repr).lower():
             raise ReRouteError(f"{name!r} is stored with pickle, which can run code. Expected plain arrays.")
-    return _decode(xr.open_dataset(path, engine="zarr", cache=False, decode_cf=False, consolidated=False))
+    return ZarrStore(group, "r", use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
 
 
 def _decode(raw: xr.Dataset) -> xr.Dataset:
+    for own in raw.variables.values():  # Once unpacked, netCDF's default fill would look like a reading.
+        if (
+            own.dtype == np.int16
+            and "scale_factor" in own.attrs
+            and not own.attrs.keys() & {"missing_value", "_Unsigned"}
+        ):
+            own.attrs.setdefault("_FillValue", np.int16(-32767))
     # A quantity measured in days or seconds stays a number.
     try:
         return xr.decode_cf(raw, decode_timedelta=False)
@@ -37,20 +103,23 @@ def _decode(raw: xr.Dataset) -> xr.Dataset:
         return xr.decode_cf(raw, decode_timedelta=False, decode_times=False)  # Such as "months since 1850".
 
 
-def name_dimensions(data: xr.Dataset, roles: Roles) -> xr.Dataset:
+def name_dimensions(data: xr.Dataset, how: Keywords) -> xr.Dataset:
     """Call the dimensions `trajectory` and `time`, each with its labels if the file has any.
 
     Afterwards `time` is a variable over the time dimension, and over `trajectory` too if runs have their own.
     """
-    trajectory = _find(data, TRAJECTORY, roles.trajectory)
-    if trajectory is None and roles.trajectory is None:
+    trajectory = _find(data, TRAJECTORY, how.trajectory)
+    if trajectory is None and how.trajectory is None:
         trajectory = next((name for alias in _RUN_DIMENSIONS if (name := find_name(alias, data.dims))), None)
     if trajectory is not None:
         data = _adopt(data, TRAJECTORY, trajectory)
 
-    time = _find(data, TIME, roles.time)
-    if time is None and roles.time is None:
-        time = _time_by_convention(data)
+    time = _find(data, TIME, how.time)
+    if time is None and how.time is None:
+        dims = [str(dim) for dim in data.dims if dim != TRAJECTORY]
+        time = next(
+            (dim for dim in dims if _holds_times(data[dim]) or data[dim].attrs.get("axis") == "T"), None
+        )
     if time is None:
         return data.rename({TIME: "time_axis"}) if TIME in data.dims else data
     if time not in data.variables:  # The times may be in a variable beside the dimension.
@@ -59,19 +128,21 @@ def name_dimensions(data: xr.Dataset, roles: Roles) -> xr.Dataset:
     if time not in data.dims and not set(data[time].dims) - {TRAJECTORY}:
         # A stamp, not an axis: on the one snapshot in this file, or on each sample of a static problem.
         return data.set_coords(time).rename({time: TIME}) if not data[time].ndim else data
-    return _adopt(data, TIME, time)
+    data = _adopt(data, TIME, time)
+    if TIME not in data.variables or data[TIME].ndim > 1 or not data[TIME].size:
+        return data
+    times, units = data[TIME].values, str(data[TIME].attrs.get("units", "YY"))
+    if isinstance(times[0], bytes | str):  # As WRF writes them.
+        times = pa.array(np.char.strip(times.astype(str)))
+    elif times.dtype.kind not in "iuf" or not re.search("(?i)yy|%y", units):
+        return data
+    dates = read_times({time: times}, how.dayfirst, how.calendar or data[TIME].attrs.get("calendar"))
+    return data if dates is times else data.assign_coords({TIME: dates})
 
 
 def _find(data: xr.Dataset, role: str, choice: Choice) -> str | None:
     names = [name for name in data.variables if choice or data[name].ndim]
     return find_role(role, choice, dict.fromkeys([*data.dims, *names]))
-
-
-def _time_by_convention(data: xr.Dataset) -> str | None:
-    for name in data.dims:
-        if name != TRAJECTORY and (_holds_times(data[name]) or data[name].attrs.get("axis") == "T"):
-            return str(name)
-    return None
 
 
 def _holds_times(variable: xr.DataArray) -> bool:
@@ -80,6 +151,10 @@ def _holds_times(variable: xr.DataArray) -> bool:
         name == "t"
         or name.lower() in TIME_NAMES
         or variable.dtype.kind == "M"
+        or (
+            name.lower() in ("date", "dates", "datetime")
+            and unpack_dates(variable.values).dtype.kind in "MOSU"
+        )
         or variable.attrs.get("standard_name") == TIME
         or " since " in str(variable.encoding.get("units") or variable.attrs.get("units"))
     )

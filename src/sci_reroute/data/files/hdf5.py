@@ -1,7 +1,7 @@
 """HDF5 files: The Well's layout, one group for each trajectory, or plain arrays."""
 
 from collections import Counter
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import h5py
@@ -9,25 +9,27 @@ import numpy as np
 import xarray as xr
 from xarray.backends import CachingFileManager
 
-from sci_reroute.data.files.bare_arrays import Axes, name_axes
-from sci_reroute.data.files.gridded import open_netcdf
+from sci_reroute.data.files.bare_arrays import name_axes
+from sci_reroute.data.files.gridded import open_groups
+from sci_reroute.data.files.keywords import Keywords
 from sci_reroute.data.files.lazy import stored
-from sci_reroute.data.files.names import TIME, TRAJECTORY, Roles, natural_order
+from sci_reroute.data.files.names import TIME, TRAJECTORY, natural_order
+from sci_reroute.data.files.sources import File
 from sci_reroute.errors import ReRouteError
 
 COMPONENT = "component"
 _WELL_GROUPS = ("scalars", "t0_fields", "t1_fields", "t2_fields")
 
 
-def open_hdf5(path: Path, axes: Axes | None, roles: Roles) -> dict[str, xr.Dataset]:
+def open_hdf5(file: File, how: Keywords) -> tuple[dict[str, xr.Dataset], Callable[[], None]]:
     """The file as one Dataset under the name "", or a Dataset for each group if the groups are alike."""
-    manager = CachingFileManager(h5py.File, str(path.absolute()), mode="r")
-    root = manager.acquire()
+    manager = CachingFileManager(_open, file, mode="r")
+    root, close = manager.acquire(), manager.close
     if "dimensions" in root and any(group in root for group in _WELL_GROUPS[1:]):
         parts = {"": _open_well(manager, root)}
-    elif axes is None and any("DIMENSION_LIST" in dataset.attrs for dataset in _datasets(root).values()):
+    elif how.axes is None and any("DIMENSION_LIST" in dataset.attrs for dataset in _datasets(root).values()):
         manager.close()
-        return {"": open_netcdf(path)}  # netCDF is HDF5 with named dimensions.
+        parts, close = open_groups(file)  # netCDF is HDF5 with named dimensions.
     else:
         groups = {name: root[name] for name in sorted(root, key=natural_order)}
         contents = [
@@ -35,10 +37,12 @@ def open_hdf5(path: Path, axes: Axes | None, roles: Roles) -> dict[str, xr.Datas
         ]
         if len(groups) < 2 or not contents[0] or any(own != contents[0] for own in contents):
             groups = {"": root}
-        parts = {name: _open_plain(manager, group, axes, roles) for name, group in groups.items()}
-    for part in parts.values():
-        part.set_close(manager.close)
-    return parts
+        parts = {name: _open_plain(manager, group, how) for name, group in groups.items()}
+    return parts, close
+
+
+def _open(file: File, mode: str) -> h5py.File:
+    return h5py.File(file.path if file.is_local else file.open(), mode)
 
 
 def _datasets(group: Any) -> dict[str, Any]:
@@ -68,7 +72,7 @@ def _variable(manager: CachingFileManager, dataset: Any) -> xr.Variable:
     return stored(manager, dataset, dims, attrs)
 
 
-def _open_plain(manager: CachingFileManager, group: Any, axes: Axes | None, roles: Roles) -> xr.Dataset:
+def _open_plain(manager: CachingFileManager, group: Any, how: Keywords) -> xr.Dataset:
     arrays = {name: _variable(manager, dataset) for name, dataset in _datasets(group).items()}
     # A group's own numbers, such as D = 0.02, are the controls of its run.
     controls = {
@@ -76,7 +80,7 @@ def _open_plain(manager: CachingFileManager, group: Any, axes: Axes | None, role
     }
     if group.name != "/":
         arrays = {name: xr.Variable((), value) for name, value in controls.items()} | arrays
-    return name_axes(arrays, axes, roles)
+    return name_axes(arrays, how)
 
 
 def _open_well(manager: CachingFileManager, root: Any) -> xr.Dataset:

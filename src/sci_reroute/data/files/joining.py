@@ -2,31 +2,47 @@
 
 from collections.abc import Mapping, Set
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from sci_reroute.data.files.keywords import Join
 from sci_reroute.data.files.names import TIME, TRAJECTORY, list_names
-from sci_reroute.data.time.steps import elapsed
+from sci_reroute.data.time.steps import elapsed, show_time
 from sci_reroute.errors import ReRouteError
 
-Join = Literal["time", "trajectory"] | None
 
-
-def should_join_in_time(times: Mapping[str, np.ndarray], join: Join) -> bool:
-    """Whether files are stretches of one record: no two overlap, and less is missing than is there.
+def join_in_time(times: Mapping[str, np.ndarray], join: Join) -> dict[str, np.ndarray] | None:
+    """If files are stretches of one record, with less missing than there, which of each one's times are new.
 
     Otherwise each file holds trajectories of its own, which is the safe reading: no step crosses files.
     """
     require_one_clock(times)
-    if join is not None or len(times) == 1:
-        return join != TRAJECTORY
+    new = {file: np.ones(len(own), bool) for file, own in times.items()}
+    if join == TRAJECTORY or len(times) == 1:
+        return None if join == TRAJECTORY else new
     ends = np.cumsum([len(own) for own in times.values()])
-    offsets = sorted(np.split(elapsed(np.concatenate(list(times.values()))), ends[:-1]), key=np.min)
-    if any(later.min() <= earlier.max() for earlier, later in pairwise(offsets)):
-        return False
-    spans = np.diff(np.unique(np.concatenate(offsets)))
-    return bool(spans.sum() <= 2 * len(spans) * np.median(spans))
+    offsets = dict(
+        zip(times, np.split(elapsed(np.concatenate(list(times.values()))), ends[:-1]), strict=True)
+    )
+    order = sorted(times, key=lambda file: offsets[file].min())
+    repeats = {later: offsets[later] <= offsets[earlier].max() for earlier, later in pairwise(order)}
+    # A restart repeats a step or a few. Files that share more than that are other runs.
+    if any(
+        own.all() or own.mean() > max(0.1, (offsets[file] == offsets[file].min()).mean())
+        for file, own in repeats.items()
+    ):
+        return new if join == TIME else None
+    spans = np.diff(np.unique(np.concatenate(list(offsets.values()))))
+    if join is None and spans.sum() > 2 * len(spans) * np.median(spans):
+        return None
+    for earlier, later in pairwise(order) if join is None else ():
+        if repeats[later].any():
+            raise ReRouteError(
+                f"{later} overlaps the end of {earlier}, at {show_time(times[later][repeats[later]][0])}. If they "
+                "are one run, give join='time', which keeps the earlier file's values; if not, join='trajectory'."
+            )
+    return new | {file: ~own for file, own in repeats.items()}
 
 
 def require_one_clock(times: Mapping[str, np.ndarray]) -> None:
@@ -38,11 +54,6 @@ def require_one_clock(times: Mapping[str, np.ndarray]) -> None:
     require_same("kind of time", {file: {kind(own)} for file, own in times.items()})
 
 
-def require_valid(join: Any) -> None:
-    if join not in (None, TIME, TRAJECTORY):
-        raise ReRouteError(f"join: expected 'time' or 'trajectory', found {join!r}.")
-
-
 def require_same(what: str, found: Mapping[str, Set[Any]]) -> None:
     """Every file must have what the first has."""
     (first, expected), *others = found.items()
@@ -50,4 +61,7 @@ def require_same(what: str, found: Mapping[str, Set[Any]]) -> None:
         if own != expected:
             sides = ((expected - own, first), (own - expected, file))
             only = [f"{list_names(sorted(extra, key=str))} only in {name}" for extra, name in sides if extra]
-            raise ReRouteError(f"expected the same {what} in {first} and {file}, found {' and '.join(only)}.")
+            hint = "" if "time" in what else " To read only some, give columns=."
+            raise ReRouteError(
+                f"expected the same {what} in {first} and {file}, found {' and '.join(only)}.{hint}"
+            )

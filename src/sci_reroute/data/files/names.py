@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 import xarray as xr
 
+from sci_reroute.data.units import is_unit
 from sci_reroute.errors import ReRouteError
 
 TRAJECTORY, TIME = "trajectory", "time"
@@ -18,17 +18,13 @@ RUN_NAMES = ("traj", "run", "run_id", "trajectory_id", "simulation", "experiment
 Choice = str | Literal[False] | None
 """A name in the file; None to look for the standard name; False to say that there is none."""
 
-_UNITS = re.compile(r"(?P<name>.*?\S)(?P<space>\s*)(?:\[(?P<square>[^\[\]]*)\]|\((?P<round>.*)\))", re.DOTALL)
+# EnergyPlus follows the units with how often it wrote: "T [C](Hourly)".
+_UNITS = re.compile(
+    r"(?s)(?P<name>.*?\S)(?P<space>\s*)(?:\[(?P<square>[^][]*)\](?: ?\([A-Z][A-Za-z ]{3,}\))?|\((?P<round>.*)\))"
+)
+_SLASH = re.compile(r"(?i)(time(?=/)|.+?(?= / )) ?/ ?(.+)")
 _DIGITS = re.compile("[0-9]+")
 _FUNCTIONS = ("log", "log2", "log10", "ln", "exp", "sqrt", "sin", "cos", "tan", "abs", "mean", "min", "max")
-
-
-@dataclass(frozen=True)
-class Roles:
-    """What the user says that the trajectory and time columns, or dimensions, are called."""
-
-    trajectory: Choice = None
-    time: Choice = None
 
 
 def find_name(wanted: str, available: Iterable[Hashable]) -> str | None:
@@ -79,10 +75,11 @@ def respell(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
 
 
 def split_units(header: str) -> tuple[str, str | None]:
-    """Split "T [K]" or "T (K)" into a name and units. "u[0]", "u(t)" and "log(P)" are names."""
+    """Split "T [K]", "T (K)" or "T / K" into a name and units. "u[0]", "u(t)" and "log(P)" are names."""
     match = _UNITS.fullmatch(header) if len(header) < 200 else None
     if not match:
-        return header, None
+        slash = _SLASH.fullmatch(header[:200])
+        return (slash[1], slash[2]) if slash and is_unit(slash[2]) else (header, None)
     units = (match["square"] or match["round"] or "").strip()
     is_argument = re.fullmatch(r"\d+|[txyzij](, ?[txyzij])*", units) or match["name"].lower() in _FUNCTIONS
     if is_argument and not match["space"]:

@@ -5,17 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from sci_reroute.data.time.steps import (
-    DRIFT_WINDOW,
-    JITTER,
-    count_steps,
-    elapsed,
-    require_even_steps,
-    show_span,
-    show_time,
-)
+from sci_reroute.data.time.steps import DRIFT_WINDOW, JITTER, count_steps, elapsed, show_span, show_time
 from sci_reroute.errors import ReRouteError
 
 RECORDED_TIME = "recorded_time"
@@ -33,16 +24,17 @@ class Placement:
     """The times given, over (trajectory, time), if the axis does not hold them all."""
 
 
-def place(times: np.ndarray, owners: np.ndarray, labels: Any = None) -> Placement:
+def place(times: np.ndarray, owners: np.ndarray, labels: Any = None, even: bool = True) -> Placement:
     """Give each time an index, counted from its own trajectory's start, that skips the missing steps.
 
     `owners` numbers each time's trajectory from 0, and `labels` names the numbers. The axis holds the
-    recorded times where the trajectories start together, and otherwise the time since the start.
+    recorded times where the trajectories start together, and otherwise the time since the start. Times that
+    are to be resampled need not be `even`, and are only numbered.
     """
     order = _order(elapsed(times), owners)
     if order is not None:
         times, owners = times[order], owners[order]
-    counts, step = count_steps(times, owners, labels)
+    counts, step = count_steps(times, owners, labels, even)
     starts = np.concatenate([[0], np.flatnonzero(counts == 0) + 1])
     lengths = np.diff(starts, append=len(times))
     _require_modest_gaps(times, counts, starts, step)
@@ -58,15 +50,17 @@ def place(times: np.ndarray, owners: np.ndarray, labels: Any = None) -> Placemen
 
     axis, known = np.empty(shape[1], times.dtype), np.zeros(shape[1], bool)
     axis[steps], known[steps] = times, True
-    exact = bool((axis[steps] == times).all())
+    exact = even and bool((axis[steps] == times).all())
     if exact and not known.all():
         axis = _fill_gaps(axis, known, step)
     # Times from several clocks, or spread over a long gap, may not be even together.
     is_pieced = shape[0] > 1 or counts.max(initial=0) > DRIFT_WINDOW
-    if not exact or (is_pieced and not _is_even(axis)):
+    if not even:
+        axis = np.arange(shape[1])
+    elif not exact or (is_pieced and not _is_even(axis)):
         exact, ramp = False, np.arange(shape[1]) * step
         together = np.ptp(elapsed(times[starts])) <= JITTER * step
-        axis = _shift(times[starts].min(), ramp) if together else _spans(ramp, times)
+        axis = shift(times[starts].min(), ramp) if together else _spans(ramp, times)
 
     recorded = None
     if not exact:
@@ -116,16 +110,15 @@ def _require_modest_gaps(times: np.ndarray, counts: np.ndarray, starts: np.ndarr
         raise ReRouteError(
             f"time has uneven steps: expected steps of {usual}, found {runs[slower.argmax()]} in a row of "
             f"{show_span(counts[at] * step, times)} from {show_time(times[at])}. "
-            "Resample the data to one step length."
+            "Give one step length with resample=."
         )
 
 
 def _is_even(axis: np.ndarray) -> bool:
     try:
-        require_even_steps(xr.DataArray(axis))
+        return bool((count_steps(axis)[0] == 1).all())
     except ReRouteError:
         return False
-    return True
 
 
 def _fill_gaps(axis: np.ndarray, known: np.ndarray, step: float) -> np.ndarray:
@@ -140,7 +133,7 @@ def _fill_gaps(axis: np.ndarray, known: np.ndarray, step: float) -> np.ndarray:
             _add_months(axis[at], n * months) for at, n in zip(before, missing - before, strict=True)
         ]
         return axis
-    filled = _shift(axis[0], np.interp(missing, have, offsets))
+    filled = shift(axis[0], np.interp(missing, have, offsets))
     axis = axis.astype(np.result_type(axis, filled) if axis.dtype.kind in "iu" else axis.dtype)
     axis[missing] = filled
     return axis
@@ -150,12 +143,8 @@ def _add_months(date: Any, months: int) -> Any:
     date = pd.Timestamp(date) if isinstance(date, np.datetime64) else date
     year, month = divmod(date.year * 12 + date.month - 1 + int(months), 12)
     first = date.replace(year=year, month=month + 1, day=1)
-    last_before, last = (_days_in_month(day) for day in (date, first))
+    last_before, last = (day.daysinmonth for day in (date, first))
     return first.replace(day=last if date.day == last_before else min(date.day, last))
-
-
-def _days_in_month(date: Any) -> int:
-    return date.days_in_month if isinstance(date, pd.Timestamp) else date.daysinmonth
 
 
 def _spans(offsets: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -167,7 +156,7 @@ def _spans(offsets: np.ndarray, times: np.ndarray) -> np.ndarray:
     return _tidy(offsets)
 
 
-def _shift(start: Any, offsets: np.ndarray) -> np.ndarray:
+def shift(start: Any, offsets: np.ndarray) -> np.ndarray:
     spans = _spans(offsets, np.asarray(start))
     if spans.dtype.kind == "m" and not isinstance(start, np.generic):
         return start + spans.astype(object)  # cftime

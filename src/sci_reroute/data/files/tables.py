@@ -1,64 +1,36 @@
 """One table, as people save it, to a clean DataFrame."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
+import re
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sci_reroute.data.files.bare_arrays import axis_names
 from sci_reroute.data.files.delimited import read_delimited
+from sci_reroute.data.files.keywords import Keywords, listed
 from sci_reroute.data.files.layout import Cells, Layout, name_columns
+from sci_reroute.data.files.markers import blank_markers, markers_for
 from sci_reroute.data.files.names import (
     RUN_NAMES,
     TIME,
     TRAJECTORY,
-    Choice,
-    Roles,
     find_name,
     find_role,
+    list_names,
     natural_order,
 )
-from sci_reroute.data.files.numbers import blank_missing, cast_numbers, is_text, read_numbers
-from sci_reroute.data.files.sources import PARQUET, TABLES, WORKBOOK, format_of, reading
+from sci_reroute.data.files.numbers import as_numbers, blank_missing, cast, is_text, read_numbers
+from sci_reroute.data.files.sources import PARQUET, TABLES, WORKBOOK, File, Location, locate, reading
 from sci_reroute.data.files.workbook import read_workbook
-from sci_reroute.data.time.parsing import is_clock, read_dates, unpack_dates
+from sci_reroute.data.time.parsing import CLOCK, NotTimesError, as_whole, date_parts, read_times
 from sci_reroute.errors import ReRouteError
 
 
-@dataclass
-class Spelling:
-    """What a user can say about a table where the file alone is ambiguous."""
-
-    decimal: str | None = None
-    dayfirst: bool | None = None
-    calendar: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    text_columns: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise ReRouteError(f"decimal: expected '.' or ',', found {self.decimal!r}.")
-        if isinstance(self.text_columns, str):
-            self.text_columns = [self.text_columns]
-
-
-def read_table(
-    path: str | PathLike[str],
-    *,
-    trajectory: Choice = None,
-    time: Choice = None,
-    decimal: str | None = None,
-    dayfirst: bool | None = None,
-    calendar: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    text_columns: Sequence[str] = (),
-) -> pd.DataFrame:
+def read_table(path: Location, **keywords: Any) -> pd.DataFrame:
     """Read a CSV, TSV, xlsx or Parquet file, with its rows in the file's order.
 
     Columns of numbers become floats, and other columns stay text. The trajectory and time columns, if there
@@ -66,23 +38,25 @@ def read_table(
     even. `frame.attrs["units"]` maps columns to the units that the header gives. The keywords are those of
     `open_trajectories`.
     """
-    spelling = Spelling(decimal, dayfirst, calendar, encoding, sheet, text_columns)
-    return read_frame(Path(path).expanduser(), Roles(trajectory, time), spelling)
+    how = Keywords(**keywords)
+    with reading(file := locate(path, how.storage_options)):
+        if len(sheets := read_cells(file, how)) > 1 or how.resample:
+            raise ReRouteError(
+                f"resample= and several sheets ({list_names(sheets)}) need open_trajectories, or sheet=."
+            )
+        return interpret(*sheets.values(), how=how)
 
 
-def read_frame(path: Path, roles: Roles, spelling: Spelling) -> pd.DataFrame:
-    with reading(path):
-        kind = format_of(path)
-        if kind not in TABLES:
-            raise ReRouteError(f"expected a table (CSV, TSV, xlsx or Parquet), found {kind}.")
-        if kind == WORKBOOK:
-            cells = read_workbook(path, spelling.sheet)
-        elif kind == PARQUET:
-            cells = cells_of(pd.read_parquet(path))
-        else:
-            labels = [roles.trajectory or TRAJECTORY, *RUN_NAMES, *spelling.text_columns]
-            cells = read_delimited(path, spelling.encoding, spelling.decimal, labels)
-        return interpret(cells, roles, spelling)
+def read_cells(file: File, how: Keywords) -> dict[str, Cells]:
+    """Each sheet by its name, which is "" for a file that has none."""
+    if file.kind not in TABLES:
+        raise ReRouteError(
+            f"expected a table (CSV, TSV, xlsx or Parquet), found {file.kind or 'another suffix'}."
+        )
+    if file.kind != PARQUET:
+        return read_workbook(file, how) if file.kind == WORKBOOK else {"": read_delimited(file, how)}
+    with file.open() as opened:
+        return {"": cells_of(pd.read_parquet(opened))}
 
 
 def cells_of(frame: pd.DataFrame) -> Cells:
@@ -93,59 +67,88 @@ def cells_of(frame: pd.DataFrame) -> Cells:
         frame = frame.reset_index(names=TIME)
     if frame.empty:
         raise ReRouteError("expected rows of data, found none.")
-    columns = []
-    for _, column in frame.items():
-        if column.dtype.kind not in "biufmM":
-            column = column.astype("string")
-        columns.append(pa.chunked_array(pa.array(column)).combine_chunks())
+    typed = [own if own.dtype.kind in "biufmM" else own.astype("string") for _, own in frame.items()]
+    columns = [pa.chunked_array(pa.array(own)).combine_chunks() for own in typed]
     cells = name_columns(columns, Layout([str(name).strip() for name in frame], [], 0))
     if isinstance(units := frame.attrs.get("units"), dict):
         cells.units |= {name: str(units[name]) for name in cells.columns if name in units}
     return cells
 
 
-def interpret(cells: Cells, roles: Roles, spelling: Spelling) -> pd.DataFrame:
-    """Decide what each column holds."""
-    columns = dict(cells.columns)
-    time = find_role(TIME, roles.time, columns)
-    trajectory = find_role(TRAJECTORY, roles.trajectory, columns)
-    if roles.trajectory is None and trajectory is None and time is not None:
-        trajectory = _run_column(columns)
-    if time is not None and time == trajectory:
-        raise ReRouteError(f"expected two columns for trajectory and time, found {time!r} for both.")
-    labels = {trajectory, *(find_role("text_columns", name, columns) for name in spelling.text_columns)}
-
-    text = {name: column for name, column in columns.items() if is_text(column)}
-    unread = {name: column for name, column in text.items() if name not in labels}
-    values: dict[str, object] = dict(
-        read_numbers(unread, spelling.decimal, cells.separator, cells.shown_mark)
+def guess_time(names: Collection[str]) -> list[str]:
+    """The columns that may hold the time, where none is called so."""
+    stamps = [
+        own
+        for pattern in ("date.?time.*|time.?stamp.*", "date")
+        for own in names
+        if re.fullmatch(pattern, own, re.I)
+    ]
+    parts = date_parts(names)
+    return (
+        []
+        if find_name(TIME, names)
+        else stamps[:1] or list(parts.values()) * ("year" in parts and len(parts) > 1)
     )
+
+
+def interpret(cells: Cells, how: Keywords) -> pd.DataFrame:
+    """Decide what each column holds."""
+    columns = cells.columns
+    found = [
+        find_role(TIME, name, columns) for name in listed(how.time) or [None if how.time is None else False]
+    ]
+    times = [name for name in found if name]
+    trajectory = find_role(TRAJECTORY, how.trajectory, columns)
+    if how.trajectory is None and trajectory is None and times:
+        trajectory = _run_column(columns)
+    if trajectory in times:
+        raise ReRouteError(f"expected two columns for trajectory and time, found {trajectory!r} for both.")
+    time = times[0] if len(times) == 1 else find_name(TIME, times)  # Other parts of a date stay columns too.
+    if (
+        time
+        and not times[1:]
+        and re.match(CLOCK, str(columns[time][0]).strip())
+        and (day := find_name("date", columns))
+    ):
+        times = list(dict.fromkeys([day, time]))
+    if how.columns:
+        kept = [find_role("columns", name, columns) for name in (*how.columns, *axis_names(how.axes or ()))]
+        columns = {name: own for name, own in columns.items() if name in (trajectory, *times, *kept)}
+    labels = {trajectory, *(find_role("text_columns", name, cells.columns) for name in how.text_columns)}
+
+    text = {name: own for name, own in columns.items() if is_text(own) and name not in labels}
+    for name in text:
+        if words := [own for own in markers_for(name, how.missing) or () if isinstance(own, str)]:
+            text[name] = blank_missing(text[name], words)
+    numbers = read_numbers(text, how.decimal, cells.mark, cells.points_group)
+    numbers |= {
+        name: as_numbers(own) for name, own in columns.items() if not is_text(own) and name != trajectory
+    }
+    how.show("decimal", cells.mark)
+
+    values: dict[str, Any] = {}
     for name, column in columns.items():
-        if name == trajectory:
-            values[name] = _read_labels(name, column)
-        elif name == time:
-            values[name] = _read_times(name, columns, values.get(name), spelling)
-        elif name not in values:
-            values[name] = _tidy_text(column).to_pandas() if name in text else _typed(column)
-
-    renames = {old: new for old, new in ((trajectory, TRAJECTORY), (time, TIME)) if old is not None}
-    # A column that has a role's name without playing that role keeps its values under another.
-    renames |= {
-        name: f"{name}_column" for name in (TRAJECTORY, TIME) if name in columns and name not in renames
-    }
-    frame = pd.DataFrame({renames.get(name, name): values[name] for name in columns}, copy=False)
+        # A column that has a role's name without playing that role keeps its values under another.
+        role = TRAJECTORY if name == trajectory else TIME if name == time else None
+        new = role or (f"{name}_column" if name in (TRAJECTORY, TIME) else name)
+        if role:
+            values[new] = _read_labels(name, column) if role == TRAJECTORY else None
+        elif name in numbers:
+            values[new] = (
+                blank_markers(name, how, numbers[name]) if numbers[name].dtype.kind == "f" else numbers[name]
+            )
+        else:
+            values[new] = _tidy_text(column).to_pandas()
+    if times:
+        parts = {name: _filled(name, numbers.get(name, columns[name])) for name in times}
+        values[TIME] = read_times(parts, how.dayfirst, how.calendar)
+    frame = pd.DataFrame(values, copy=False)
+    renamed = zip(columns, frame.items(), strict=False)
     frame.attrs["units"] = {
-        renames.get(name, name): units
-        for name, units in cells.units.items()
-        if frame[renames.get(name, name)].dtype.kind in "iuf"
+        new: cells.units[old] for old, (new, own) in renamed if old in cells.units and own.dtype.kind in "iuf"
     }
+    how.shown |= {TRAJECTORY: [trajectory], TIME: [times if times[1:] else time]}
     return frame
-
-
-def _typed(column: pa.Array) -> np.ndarray:
-    if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
-        column = column.cast(pa.float64(), safe=False)
-    return column.to_numpy(zero_copy_only=False, writable=True)
 
 
 def _tidy_text(column: pa.Array) -> pa.Array:
@@ -162,56 +165,31 @@ def _run_column(columns: dict[str, pa.Array]) -> str | None:
     return found[0] if found else None
 
 
-def _require_filled(name: str, missing: np.ndarray, what: str) -> None:
-    if missing.any():
-        raise ReRouteError(f"column {name!r}, data row {missing.argmax() + 1}: expected {what}, found none.")
+def _filled(name: str, times: Any) -> Any:
+    is_array = isinstance(times, np.ndarray)
+    if (absent := ~np.isfinite(times) if is_array else times.is_null().to_numpy(zero_copy_only=False)).any():
+        raise NotTimesError(f"column {name!r}, data row {absent.argmax() + 1}: expected a time, found none.")
+    return as_whole(times) if is_array else pc.ascii_trim_whitespace(times)
 
 
 def _read_labels(name: str, column: pa.Array) -> pd.Categorical:
     """Labels in natural order, so that the order of the rows does not matter. Numbers stay numbers."""
-    _require_filled(name, column.is_null().to_numpy(zero_copy_only=False), "a trajectory's label")
+    if column.null_count:
+        at = pc.index(column.is_null(), True).as_py()
+        raise ReRouteError(f"column {name!r}, data row {at + 1}: expected a trajectory's label, found none.")
     coded = column.dictionary_encode()
-    labels = coded.dictionary
-    if is_text(labels):
-        labels = _tidy_text(labels)
-        numbers = cast_numbers(labels)
-        # 1.1 and 1.10 are two labels, though one number.
-        if numbers is not None and np.isfinite(numbers).all() and len(set(numbers)) == len(labels.unique()):
-            labels = pa.array(numbers)
-    ordered = _sort_naturally(labels.unique()) if is_text(labels) else labels.unique().sort()
+    labels = _tidy_text(coded.dictionary) if is_text(column) else coded.dictionary
+    numbers = (cast(labels, pa.int64()) or cast(labels, pa.float64())) if is_text(labels) else None
+    # 1.1 and 1.10 are two labels, though one number.
+    if numbers and np.isfinite(numbers).all() and len(numbers.unique()) == len(labels.unique()):
+        labels = numbers
+    ordered = labels.unique().sort()
+    if is_text(labels) and len(pc.ascii_rtrim(ordered, "0123456789").unique()) > 1:
+        ordered = pa.array(sorted(ordered.to_pylist(), key=natural_order), labels.type)
+    elif is_text(
+        labels
+    ):  # One stem and a counter, as thousands of runs have: the longer number is the larger.
+        ordered = ordered.take(pc.sort_indices(pc.binary_length(ordered)))
     codes = pc.index_in(labels, ordered).to_numpy()[coded.indices.to_numpy()]
-    categories = ordered.to_pandas() if is_text(labels) else _whole(ordered.to_numpy(zero_copy_only=False))
+    categories = ordered.to_pandas() if is_text(labels) else as_whole(ordered.to_numpy(zero_copy_only=False))
     return pd.Categorical.from_codes(codes, pd.Index(categories))
-
-
-def _sort_naturally(labels: pa.Array) -> pa.Array:
-    if len(pc.ascii_rtrim(labels, "0123456789").unique()) > 1:
-        return pa.array(sorted(labels.to_pylist(), key=natural_order), labels.type)
-    # One stem and a counter, as thousands of runs have: the longer number is the larger.
-    labels = labels.sort()
-    return labels.take(pc.sort_indices(pc.binary_length(labels)))
-
-
-def _read_times(name: str, columns: dict[str, pa.Array], numbers: object, spelling: Spelling) -> np.ndarray:
-    column = columns[name]
-    if numbers is None and is_text(column):
-        column = pc.ascii_trim_whitespace(column)
-        day = find_name("date", columns) if is_clock(column) else None
-        if day is not None and day != name:
-            days = pc.replace_substring(blank_missing(columns[day].cast(column.type)), " 00:00:00", "")
-            column = pc.binary_join_element_wise(days, column, pa.scalar(" ", column.type))
-        _require_filled(name, pc.equal(column, "").fill_null(True).to_numpy(zero_copy_only=False), "a time")
-        return read_dates(name, column, spelling.dayfirst, spelling.calendar)
-    times = (
-        numbers if isinstance(numbers, np.ndarray) else column.to_numpy(zero_copy_only=False, writable=True)
-    )
-    _require_filled(name, ~np.isfinite(times), "a time")
-    times = _whole(times)
-    return unpack_dates(times) if times.dtype.kind == "i" else times
-
-
-def _whole(values: np.ndarray) -> np.ndarray:
-    """Floats as integers, if they all are."""
-    if values.dtype.kind == "f" and (values == np.rint(values)).all() and np.abs(values).max() <= 2**53:
-        return values.astype(np.int64)
-    return values

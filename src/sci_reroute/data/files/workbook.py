@@ -5,59 +5,66 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from sci_reroute.data.files.layout import Cells, find_layout, first_rows, is_value, name_columns, text_columns
-from sci_reroute.data.files.names import find_role, list_names
+import pyarrow as pa
+
+from sci_reroute.data.files.keywords import Keywords, listed
+from sci_reroute.data.files.layout import Cells, find_layout, first_rows, is_value, name_columns
+from sci_reroute.data.files.names import RUN_NAMES, TRAJECTORY, could_be, find_role, list_names
+from sci_reroute.data.files.sources import File
 from sci_reroute.errors import ReRouteError
 
 MAX_UNPACKED_BYTES, MAX_CELLS = 2**30, 20_000_000
 
 
-def read_workbook(path: Path, sheet: str | None) -> Cells:
+def read_workbook(file: File, how: Keywords) -> dict[str, Cells]:
+    """The chosen sheets, or the one table, or else a sheet for each run: tables alike, with no trajectory column."""
     import openpyxl
 
-    with zipfile.ZipFile(path) as archive:
+    with file.open() as opened, zipfile.ZipFile(opened) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     if unpacked > MAX_UNPACKED_BYTES:
         raise ReRouteError(
             f"expected a workbook that unpacks to at most {MAX_UNPACKED_BYTES:,} bytes, found {unpacked:,}. "
             "Save it as CSV or Parquet."
         )
-    with path.open("rb") as file, warnings.catch_warnings():
+    with file.open() as opened, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles and charts, which are not read.
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        chosen = book[find_role("sheet", sheet, book.sheetnames)] if sheet else _only_table(book)
-        layout = find_layout(first_rows(_rows(chosen)))
-        width = len(layout.header)  # Cells to the right of the header are someone's side notes.
-        below = filter(any, islice(_rows(chosen, width), layout.first_row, None))
-        rows = list(islice(below, MAX_CELLS // width + 1))
-    if len(rows) * width > MAX_CELLS:
-        raise ReRouteError(f"expected a sheet of at most {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
-    return name_columns(text_columns(rows, width), layout)
+        book = openpyxl.load_workbook(opened, read_only=True, data_only=True, keep_links=False)
+        sheets = [book[find_role("sheet", name, book.sheetnames)] for name in listed(how.sheet)]
+        sheets = sheets or _tables([own for own in book.worksheets if own.sheet_state == "visible"], how)
+        return {sheet.title: _read_sheet(sheet, how, MAX_CELLS // len(sheets)) for sheet in sheets}
 
 
-def _only_table(book: Any) -> Any:
-    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    if len(sheets) == 1:
-        return sheets[0]
-    tables = [sheet for sheet in sheets if _holds_table(first_rows(_rows(sheet)))]
-    if len(tables) != 1:
-        raise ReRouteError(
-            f"expected one sheet with a table, found {len(tables)}. "
-            f"Choose among {list_names(sheet.title for sheet in tables or sheets)} with sheet=."
-        )
-    return tables[0]
+def _read_sheet(sheet: Any, how: Keywords, most: int) -> Cells:
+    layout = find_layout(first_rows(_rows(sheet), how.header), how)
+    width = len(layout.header)  # Cells to the right of the header are someone's side notes.
+    rows = list(islice(filter(any, islice(_rows(sheet, width), layout.first_row, None)), most // width + 1))
+    if len(rows) * width > most:
+        raise ReRouteError(f"expected a sheet of at most {most:,} cells. Save it as CSV or Parquet.")
+    how.show("sheet", sheet.title)
+    return name_columns(
+        [pa.array([row[at].strip() or None for row in rows], pa.string()) for at in range(width)], layout
+    )
 
 
-def _holds_table(rows: list[list[str]]) -> bool:
-    try:
-        first_row = find_layout(rows).first_row
-    except ReRouteError:
-        return False
-    return sum(any(map(is_value, row)) for row in rows[first_row:]) > 1
+def _tables(sheets: list[Any], how: Keywords) -> list[Any]:
+    headers = {}
+    for sheet in sheets if sheets[1:] else ():
+        with suppress(ReRouteError):
+            layout = find_layout(rows := first_rows(_rows(sheet), how.header), Keywords(header=how.header))
+            if sum(any(map(is_value, row)) for row in rows[layout.first_row :]) > 1:
+                headers[sheet] = frozenset(layout.header)
+    are_runs = len(set(headers.values())) == 1 and not any(
+        could_be([how.trajectory or TRAJECTORY, *RUN_NAMES], min(headers.values()))
+    )
+    if len(sheets) > 1 and len(headers) != 1 and not are_runs:
+        titles = list_names(sheet.title for sheet in headers or sheets)
+        raise ReRouteError(f"expected one table, or a sheet for each run. Choose among {titles} with sheet=.")
+    return list(headers) or sheets
 
 
 def _rows(sheet: Any, width: int | None = None) -> Iterator[list[str]]:

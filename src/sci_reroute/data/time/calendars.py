@@ -1,13 +1,16 @@
 """Dates in a climate model's calendar. They are all cftime dates here, whichever type the file gave."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import cftime
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xarray as xr
 
+from sci_reroute.data.time.parsing import read_times
 from sci_reroute.errors import ReRouteError
 
 GREGORIAN = "proleptic_gregorian"
@@ -25,9 +28,10 @@ def as_dates(times: np.ndarray) -> np.ndarray:
 def parse_date(value: Any, calendar: str) -> cftime.datetime:
     """A date, or ISO text such as "2001", "2001-03-01" or "2001-03-01T06:00", in this calendar."""
     text = str(pd.Timestamp(value)) if isinstance(value, np.datetime64) else str(value).strip()
+    clocked = re.sub(r"(?<=\d)[T ](\d\d)(\d\d)?$", lambda clock: f"T{clock[1]}:{clock[2] or '00'}", text)
     try:
-        return xr.date_range(text, periods=1, calendar=calendar, use_cftime=True)[0]
-    except ValueError:
+        return as_dates(read_times({"date": pa.array([clocked])}, None, calendar))[0]
+    except ReRouteError:
         raise ReRouteError(
             f"Expected a date of the {calendar} calendar, as in 2001-03-01, found {text!r}."
         ) from None

@@ -42,12 +42,13 @@ def require_even_steps(time: xr.DataArray) -> None:
 
 
 def count_steps(
-    times: np.ndarray, owners: np.ndarray | None = None, labels: Any = None
+    times: np.ndarray, owners: np.ndarray | None = None, labels: Any = None, even: bool = True
 ) -> tuple[np.ndarray, float]:
     """The number of steps from each time to the next, and the length of a step (seconds, for dates).
 
     `times` may hold several trajectories end to end: `owners` then numbers each entry's trajectory,
-    `labels` names those numbers, and the count from one trajectory to the next is 0.
+    `labels` names those numbers, and the count from one trajectory to the next is 0. Unless `even`, any
+    increasing times are one step apart.
     """
     spans = np.diff(elapsed(times))
     within = np.ones(len(spans), bool) if owners is None else owners[1:] == owners[:-1]
@@ -68,6 +69,8 @@ def count_steps(
         if spans[first] == 0:
             raise RepeatedTimeError(f"time repeats{whose}: {found}.")
         raise ReRouteError(f"time runs backwards{whose}: {found}.")
+    if not even:
+        return counts, 0.0
 
     step = _usual_step(spans)
     whole = np.clip(np.rint(spans / step), 1, 2.0**53)
@@ -78,7 +81,7 @@ def count_steps(
         at, whose = locate(uneven)
         raise ReRouteError(
             f"time has uneven steps{whose}: expected steps of {show_span(step, times)}, found "
-            f"{show_span(spans[uneven], times)} {_between(times, at)}. Resample the data to one step length."
+            f"{show_span(spans[uneven], times)} {_between(times, at)}. Give one step length with resample=."
         )
     counts[within] = whole
     return counts, step
