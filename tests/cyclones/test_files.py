@@ -99,6 +99,20 @@ def test_era5_split_by_variable_and_time(upper):
     assert track(sources, Criteria(warm_core=2.1, max_height=490)).empty
 
 
+@pytest.mark.parametrize("level", [850, [850]])
+def test_a_low_level_is_not_the_upper_air(level):
+    data = world()
+    levels = xr.DataArray([850, 500, 300], coords={"pressure_level": [850, 500, 300]})
+    heights = (287.05 * data["air_temperature_3"] * np.log(1000 / levels)).to_dataset(name="z")
+    low = xr.full_like(heights["z"], 280).to_dataset(name="t").sel(pressure_level=level)
+    surface = data.drop_vars("air_temperature_3")
+    assert_known_storms(track([surface, heights, low]))
+    with pytest.raises(ReRouteError, match="250 to 400 hPa"):
+        track([surface, low])
+    # Nor is the geopotential of one level the height of the ground.
+    assert_known_storms(track([data.drop_vars("HGTsfc"), data[["HGTsfc"]], heights.sel(pressure_level=500)]))
+
+
 def test_the_users_own_names():
     data = world().rename({SLP: "p0"})
     assert_known_storms(track(data, variables={"slp": "p0"}))

@@ -1,5 +1,6 @@
 """One query: checked, rolled out on both models, and written as results and a report."""
 
+import logging
 import math
 import shutil
 from dataclasses import dataclass
@@ -60,6 +61,9 @@ class Question:
             self.data = _select(data, query.trajectories) if query.trajectories else data
         with origin.at(*address):
             trajectories = trajectories_for(model, self.data)
+            if (complete := _complete_samples(model, trajectories)) is not None:
+                self.data = self.data.isel({TRAJECTORY: complete})
+                trajectories = trajectories_for(model, self.data)
         drivers = {name: trajectories.arrays[name] for name in (*model.drivers, *model.prescribed)}
         self.do = read_settings(query.set, drivers, origin, (*address, "set"))
         if query.scenario:
@@ -177,6 +181,16 @@ class Question:
                 f"Expected at most {MOST_CSV_ROWS:,} rows of CSV, found {rows:,}. Choose the format netcdf, "
                 "or keep less with every, mean or trajectories."
             )
+
+
+def _complete_samples(model: Emulator, data: Trajectories) -> np.ndarray | None:
+    """Which separate samples have all their drivers, if some do not. Those have no factual answer."""
+    columns = [data.arrays[name] for name in model.drivers if data.arrays[name].dims == (TRAJECTORY,)]
+    complete = np.all([column.notnull() for column in columns], axis=0)
+    if TIME in data.data.dims or complete.all() or not complete.any():
+        return None
+    logging.getLogger("sci_reroute").warning(f"Left out {(~complete).sum():,} samples that lack a driver.")
+    return complete
 
 
 def _select(data: xr.Dataset, labels: list[str]) -> xr.Dataset:

@@ -21,10 +21,7 @@ FIELDS = {
     "t2m": ("2 m temperature", ("TMP2m", "t2m", "VAR_2T", "tas", "2m_temperature")),
     "u": ("10 m eastward wind", ("UGRD10m", "u10", "VAR_10U", "uas", "10m_u_component_of_wind")),
     "v": ("10 m northward wind", ("VGRD10m", "v10", "VAR_10V", "vas", "10m_v_component_of_wind")),
-    "temperature": (
-        "upper-air temperature, at 250 to 400 hPa",
-        ("air_temperature_3", "t", "ta", "temperature"),
-    ),
+    "temperature": ("upper-air temperature", ("air_temperature_3", "t", "ta", "temperature")),
     "geopotential": ("geopotential at 300 and 500 hPa", ("z", "zg", "geopotential")),
     "zs": ("surface height", ("HGTsfc", "orog", "zs", "z", "PHIS", "geopotential_at_surface")),
 }
@@ -129,6 +126,7 @@ def choose_fields(available: set[str], criteria: Criteria, variables: Mapping[st
         wanted = "; ".join(
             f"{role}, the {FIELDS[role][0]} ({', '.join(FIELDS[role][1])})" for role in missing
         )
+        wanted += ", at 250 to 400 hPa" * (missing[-1] == "temperature")
         raise ReRouteError(
             f"Cyclones need fields that the data lacks: {wanted}. Add a file that has them, such as ACE's "
             f"forcing for HGTsfc, or give your own names, as in {missing[0]}=NAME."

@@ -73,7 +73,12 @@ def _open_netcdf(path: str, mode: str) -> Any:
     import netCDF4
 
     # Each variable of each open file would cache 64 MiB of chunks. A chunk of one time is read only once.
-    root = netCDF4.Dataset(path, mode)
+    try:
+        root = netCDF4.Dataset(path, mode)
+    except OSError as error:
+        raise ReRouteError(
+            f"expected a netCDF file or a zarr store: {str(error.strerror).lower()}."
+        ) from None
     for variable in root.variables.values():
         if variable.ndim > 2 and isinstance(chunks := variable.chunking(), list) and chunks[0] == 1:
             variable.set_var_chunk_cache(size=1)
