@@ -35,7 +35,7 @@ def test_a_marker_never_reaches_an_answer(tmp_path):
     with pytest.raises(ReRouteError, match=r"NaN.*skip_missing"):
         reroute("check", write_job(tmp_path, **sections))
     result = reroute("run", write_job(tmp_path, **sections, training={"updates": 100, "skip_missing": True}))
-    assert table_of(result)["growth effect"].mean() == pytest.approx(0.1 * (-40 - known.mean()), rel=0.05)
+    assert table_of(result)["growth_effect"].mean() == pytest.approx(0.1 * (-40 - known.mean()), rel=0.05)
 
 
 def test_init_says_how_it_read_the_file_and_writes_the_keywords(tmp_path):

@@ -121,7 +121,7 @@ def write_template(source: Source, path: Path, outputs: list[str], driver: str |
         output=_quote(outputs[0]),
         formula=_quote(f"{coefficient} * ({symbol} - {symbol}_ref)"),
         coefficient=coefficient,
-        stretch=_complete_stretch([fields[name] for name in inputs]) if has_holes and steps else "",
+        stretch=_complete_stretch([fields[name] for name in drivers]) if has_holes and steps else "",
         skipping="\n  skip_missing: true  # Leave out the steps at which a driver is missing."
         * bool(has_holes),
         horizon=min(max(steps // 2, 1), 4 if has_space else 10),
@@ -132,14 +132,10 @@ def write_template(source: Source, path: Path, outputs: list[str], driver: str |
     return {"job": str(path), "inputs": inputs, "outputs": outputs, "driver": driver, "read": account}
 
 
-def _complete_stretch(inputs: list[xr.DataArray]) -> str:
-    """A rollout cannot cross a missing driver, so the first query keeps to the longest stretch with none."""
-    known = [own.notnull().all(set(own.dims) - {TIME}).values for own in inputs if TIME in own.dims]
-    edges = np.flatnonzero(np.diff(np.all(known, axis=0), prepend=False, append=False)).reshape(-1, 2)
-    first, end = max(edges.tolist(), key=lambda span: span[1] - span[0], default=(0, 0))
-    return f"    start: {first}  # A stretch with nothing missing.\n    steps: {end - first - 1}\n" * (
-        end - first > 1
-    )
+def _complete_stretch(drivers: list[xr.DataArray]) -> str:
+    """A rollout cannot cross a missing driver, so the first query stops before one."""
+    holes = np.any([own.isnull().any(set(own.dims) - {TIME}) for own in drivers if TIME in own.dims], axis=0)
+    return f"    steps: {holes.argmax()}  # Until a driver is first missing.\n" * bool(holes.argmax())
 
 
 def _settled_keywords(how: Keywords, has_time: bool) -> dict[str, Any]:
