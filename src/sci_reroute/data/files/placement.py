@@ -143,7 +143,7 @@ def _add_months(date: Any, months: int) -> Any:
     date = pd.Timestamp(date) if isinstance(date, np.datetime64) else date
     year, month = divmod(date.year * 12 + date.month - 1 + int(months), 12)
     first = date.replace(year=year, month=month + 1, day=1)
-    last_before, last = (day.daysinmonth for day in (date, first))
+    last_before, last = (getattr(day, "days_in_month", None) or day.daysinmonth for day in (date, first))
     return first.replace(day=last if date.day == last_before else min(date.day, last))
 
 
