@@ -57,3 +57,9 @@ def reroute(capsys):
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def launcher_leaves_no_trace(monkeypatch):
+    """`python -m sci_reroute.ace` owns its process, but the tests call it in theirs."""
+    monkeypatch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "0")

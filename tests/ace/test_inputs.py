@@ -151,7 +151,7 @@ class MakesFolder:
         return os.makedirs, (str(self.path),)
 
 
-def test_code_in_a_checkpoint_runs_only_when_it_is_trusted(checkpoints, data_folder, tmp_path):
+def test_code_in_a_checkpoint_runs_only_when_it_is_trusted(checkpoints, data_folder, tmp_path, monkeypatch):
     path, marker = tmp_path / "code.tar", tmp_path / "ran"
     torch.save(torch.load(checkpoints["era5"]) | {"extra": MakesFolder(marker)}, path)
     config = {
@@ -167,6 +167,7 @@ def test_code_in_a_checkpoint_runs_only_when_it_is_trusted(checkpoints, data_fol
         with pytest.raises(ReRouteError, match=r"could run code.*--trust"):
             opening()
     assert not marker.exists()
+    monkeypatch.delenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD")  # The launcher set it.
     assert "TMP2m" in ace.load(path, trust=True).outputs and marker.exists()
 
 

@@ -10,7 +10,7 @@ from fme.core.normalizer import StandardNormalizer
 
 import sci_reroute as rr
 from sci_reroute.ace.disturbances import Jitter, Noise, Shift
-from sci_reroute.ace.optimizing import ZonalLossConfig
+from sci_reroute.ace.optimizing import WeightedLossConfig
 from sci_reroute.engine.soap import Soap
 
 TOP, SECOND, THIRD = (f"air_temperature_{layer}" for layer in range(3))
@@ -57,7 +57,7 @@ def test_noise_is_on_the_first_state_alone_and_scales_with_its_changes(models):
 
 def test_the_zonal_weight_adds_the_zonal_means_squared_error():
     normalizer = StandardNormalizer({"x": torch.tensor(0.0)}, {"x": torch.tensor(1.0)})
-    loss = ZonalLossConfig(type="MSE", zonal_weight=10).build(None, ["x"], normalizer)
+    loss = WeightedLossConfig(type="MSE", zonal_weight=10).build(None, ["x"], normalizer)
     error = torch.randn(2, 1, 4, 6, generator=torch.Generator().manual_seed(0))
     found = loss({"x": error}, {"x": torch.zeros_like(error)}, step=0).total()
     torch.testing.assert_close(found, error.square().mean() + 10 * error.mean(-1).square().mean())

@@ -1,5 +1,6 @@
 """Fine-tuning with fme's trainer, alone and on two ranks."""
 
+import copy
 import os
 import pickle
 import shutil
@@ -15,8 +16,12 @@ from fme.ace.stepper import load_stepper
 
 import sci_reroute as rr
 from sci_reroute import ReRouteError, ace
+from sci_reroute.ace.memory import plan_memory, recomputing
 from sci_reroute.ace.reading import open_runs
-from sci_reroute.ace.samples import Samples, split_times
+from sci_reroute.ace.recipe import default_loss
+from sci_reroute.ace.samples import Samples
+from sci_reroute.ace.selection import Scoreboard
+from sci_reroute.ace.split import describe_split, split_times
 from sci_reroute.climate.windows import Piece
 
 QUICK = {"updates": 4, "batch_size": 2, "horizon": 1, "lr": 1e-3, "assess": False}
@@ -125,7 +130,7 @@ def test_the_command_builds_the_pathway_and_its_result_stands_alone(reroute, che
     base = shutil.copy(checkpoints["shield"], tmp_path)
     data.isel(time=slice(8)).to_zarr(tmp_path / "data.zarr", consolidated=False)
     words = ("--data", tmp_path / "data.zarr", "--out", tmp_path / "run", "--updates", 2, "--lr", 1e-3)
-    assert "Validation loss" in reroute("finetune", base, *words)
+    assert "validation loss" in reroute("finetune", base, *words)
     os.unlink(base)  # noqa: PTH108
     model = ace.load(tmp_path / "run")
     assert model.pathway.made_for["form"] == "zonal"
@@ -157,29 +162,131 @@ def years_of(pieces):
 
 
 def test_the_papers_years_are_the_default_where_the_data_cover_them():
-    def record(first, last):
-        return [xr.Dataset(coords={"time": xr.date_range(first, last, freq="MS", use_cftime=True)})]
-
-    training, validation = split_times(record("1940", "2022-12"), [], 2, None, None)
+    training, validation = split_times([record("1940", "2022-12")], [], 2, None, None)
     assert (years_of(training), years_of(validation)) == (
         [(1940, 1995), (2011, 2019), (2021, 2022)],
         [(1996, 2000)],
     )
-    training, validation = split_times(record("2031", "2040-12"), [], 2, None, None)
+    training, validation = split_times([record("2031", "2040-12")], [], 2, None, None)
     assert (years_of(training), years_of(validation)) == ([(2031, 2039)], [(2040, 2040)])
-    training, validation = split_times(record("2031", "2040-12"), [], 2, "2031-2036", "2033")
+    training, validation = split_times([record("2031", "2040-12")], [], 2, "2031-2036", "2033")
     assert (years_of(training), years_of(validation)) == ([(2031, 2032), (2034, 2036)], [(2033, 2033)])
     with pytest.raises(ReRouteError, match="3 times in a row to train on"):
-        split_times(record("2031", "2040"), [], 2, "1940", None)
+        split_times([record("2031", "2040")], [], 2, "1940", None)
+
+
+def record(first, last, calendar="proleptic_gregorian"):
+    return xr.Dataset(
+        coords={"time": xr.date_range(first, last, freq="MS", calendar=calendar, use_cftime=True)}
+    )
+
+
+@pytest.mark.parametrize("years", [(None, None), ("1979-2008", "2009-2011")])
+def test_every_shield_run_is_used_and_ai2s_test_years_are_not(years):
+    runs = [record("1940", "2021-12", "julian"), *(record("2031", "2040-12") for _ in range(3))]
+    training, validation = split_times(runs, [], 2, *years)
+    assert years_of(training) == [(1979, 2008), *[(2031, 2039)] * 3]
+    assert years_of(validation) == [(2009, 2011), *[(2040, 2040)] * 3]
+    assert describe_split(training, validation)[3].startswith(
+        "Run 4: train on 2031-01-01 to 2039-12-01; validate"
+    )
+    assert years_of(split_times(runs[:1], runs[1:2], 2, None, None)[0]) == [(1979, 2008)]
+    with pytest.raises(ReRouteError, match="cover 2050-01-01"):
+        split_times([*runs, record("2050", "2050-02")], [], 2, *years)
 
 
 def test_the_general_calls_take_a_checkpoint_too(checkpoints, models, pathway, data, tmp_path):
     model, short = fresh(checkpoints, pathway), data.isel(time=slice(6))
     before = rr.evaluate(model, short, steps=1)["TMP2m"][1]
     rr.finetune(model, short, updates=2, batch_size=1, optimizer="adam", calibrate=False, out=tmp_path)
-    again = rr.load(tmp_path, emulator=models["era5"])
-    assert (
-        rr.evaluate(again, short, steps=1)["TMP2m"][1]
-        == rr.evaluate(model, short, steps=1)["TMP2m"][1]
-        != before
+    rr.save(model, tmp_path / "saved")
+    for again in (
+        rr.load(tmp_path, emulator=models["era5"]),
+        rr.load(tmp_path / "saved"),
+        ace.load(tmp_path / "saved"),
+    ):
+        assert (
+            rr.evaluate(again, short, steps=1)["TMP2m"][1]
+            == rr.evaluate(model, short, steps=1)["TMP2m"][1]
+            != before
+        )
+    assert torch.equal(weights(rr.load(checkpoints["era5"])), weights(models["era5"]))
+
+
+def test_the_general_fine_tune_weights_cells_by_area(models, data):
+    """Its first validation loss is the one of a direct calculation. The data are two undated trajectories."""
+    model = copy.deepcopy(models["era5"])
+    runs = xr.concat(
+        [data.isel(time=slice(n, n + 2)).drop_vars("time") for n in (0, 2)], "trajectory", data_vars="all"
     )
+    held_out = data.isel(time=slice(6, 8))
+    step = rr.what_if(model, held_out).factual.isel(trajectory=0, time=1)
+    area = np.cos(np.radians(data.latitude))
+    expected = np.mean(
+        [
+            (((step[name] - held_out[name][1]) / model.stds[name] * (10 if name == "h500" else 1)) ** 2)
+            .weighted(area)
+            .mean()
+            for name in model.outputs
+        ]
+    )
+    history = rr.finetune(model, runs, updates=1, validation=held_out, assess=False, free_run_days=0)
+    assert history["validation_loss"][0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_pathway_of_the_users_own_is_saved_as_any_other(models, data, tmp_path):
+    def own(fields, reference):
+        return {"TMP2m": 1e4 * (fields[CO2] - reference[CO2])}
+
+    rr.save(models["som"], tmp_path)
+    rr.save(rr.ReRouted(models["era5"], {CO2: 3e-4}, own), tmp_path)
+    assert rr.load(tmp_path, models["era5"], own).pathway is own
+    with pytest.raises(ReRouteError, match="code of your own"):
+        ace.load(tmp_path)
+    rr.save(models["shield"], tmp_path)
+    assert rr.load(tmp_path).stochastic and [path.name for path in tmp_path.iterdir()] == ["model.tar"]
+
+
+def test_weights_that_drift_or_blow_up_are_never_kept(checkpoints, pathway, data, tmp_path):
+    board = Scoreboard(tmp_path / "scores.json", adapting=True, leading=True)
+    for update, scores in enumerate(
+        [(1, 0.1), (0.9, 0.12), (0.8, 0.11), (0.7, 0.2), (0.6, np.inf), (1.2, 0.05)]
+    ):
+        board.add(update, dict(zip(("validation_loss", "climate_error"), scores, strict=True)))
+    assert [Scoreboard(board.path, adapting, False).best_update() for adapting in (True, False)] == [2, 0]
+    with pytest.raises(ReRouteError, match="counts its pathway twice"):
+        ace.finetune(fresh(checkpoints, pathway), data, tmp_path / "run", **QUICK | {"lr": 1.0})
+    assert not (tmp_path / "run" / "model.tar").exists()
+
+
+def test_the_free_run_is_that_of_the_weights_that_are_kept(alone, data, tmp_path):
+    model, history, out = alone
+    ace.what_if(model, data, tmp_path, starts="2001-02-04T12", report=False)
+    assert history["climate_error"][4] == pytest.approx(
+        ace.score(tmp_path, data)["rerouted"].member_wise, rel=1e-4
+    )
+    assert "validate on 2001-02-04 to 2001-02-04" in (out / "train.log").read_text()
+
+
+@pytest.mark.parametrize("family", ["era5", "shield"])
+def test_a_small_device_gets_a_leaner_plan_with_the_same_gradients(family, models):
+    model, plans = models[family], []
+    with pytest.raises(ReRouteError, match="at its leanest"):
+        while True:
+            plans.append(plan_memory(model, None, 2, 0.99 * plans[-1].needs / 0.92e9 if plans else 1))
+    assert list(map(str, plans[-3:])) == [
+        "2 windows a device, blocks recomputed",
+        "1 window a device, blocks recomputed",
+        "1 window a device, blocks recomputed, steps detached",
+    ]
+    net, given, gradients = rr.accelerate(model.module.net), torch.randn(2, 44, 8, 16), []
+    for each in (net, recomputing(net)):
+        torch.manual_seed(0)
+        gradients.append(torch.autograd.grad(each(given).square().sum(), list(net.parameters())))
+        assert each.state_dict().keys() == net.state_dict().keys()
+    torch.testing.assert_close(*gradients)
+
+
+def test_ace2s_is_trained_with_ai2s_weights(models):
+    weights = default_loss(models["shield"])["weights"]
+    assert len(weights) == 18 and (weights["h500"], weights["PRESsfc"]) == (10, 3)

@@ -6,11 +6,11 @@ import xarray as xr
 import sci_reroute as rr
 
 pytest.importorskip("fme")
-from sci_reroute.bench.climate import pretraining
-from sci_reroute.bench.climate.pretraining import Network, PackedRuns, Phase, pretrain
+from sci_reroute.bench.climate.pretraining import Network, pretrain
+from sci_reroute.bench.climate.protocol import Training
 
 NETWORK = Network(["u"], ["flux"], ["push"], next_step=["push"], width=8, blocks=1)
-PHASES = [Phase(updates=40, horizon=1, batch_size=4, lr=0.03)]
+PHASES = [Training(40, 1, 4, 0.03, zonal_weight=0, noise=0), Training(2, 2, 4, 1e-4, zonal_weight=0, noise=0)]
 
 
 def pushed(seed):
@@ -30,22 +30,19 @@ def pushed(seed):
 
 def test_the_checkpoint_has_learned_the_step_and_an_interrupted_run_reaches_it_too(tmp_path, monkeypatch):
     runs, unseen = [pushed(0), pushed(1)], pushed(2)
-    pretrain(NETWORK, runs, PHASES, tmp_path / "whole.tar")
+    pretrain(NETWORK, runs, [pushed(3)], PHASES, tmp_path / "whole.tar")
     model = rr.ace.load(tmp_path / "whole.tar")
     errors = rr.evaluate(model, unseen, steps=1, progress=False).isel(time=1)
     assert errors["u"] < 0.3 and errors["flux"] < 0.9  # Knowing nothing gives 1 and 3.
 
-    loss, calls = PackedRuns.loss, iter(range(100))
+    finetune = rr.ace.finetune
 
-    def interrupted(*arguments):
-        if next(calls) == 35:
-            raise KeyboardInterrupt
-        return loss(*arguments)
+    def interrupted(*arguments, **options):
+        finetune(*arguments, **options)
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(pretraining, "UPDATES_BETWEEN_CHECKPOINTS", 30)
-    monkeypatch.setattr(PackedRuns, "loss", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        pretrain(NETWORK, runs, PHASES, tmp_path / "resumed.tar")
-    pretrain(NETWORK, runs, PHASES, tmp_path / "resumed.tar")
-    assert next(calls) == 36 + 10
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(rr.ace, "finetune", interrupted)
+        pretrain(NETWORK, runs, [pushed(3)], PHASES, tmp_path / "resumed.tar")
+    pretrain(NETWORK, runs, [pushed(3)], PHASES, tmp_path / "resumed.tar")
     torch.testing.assert_close(rr.ace.load(tmp_path / "resumed.tar").state_dict(), model.state_dict())

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sci_reroute.ace.checkpoints import save as save
     from sci_reroute.ace.estimates import check as check
     from sci_reroute.ace.experiments import what_if as what_if
+    from sci_reroute.ace.finetuning import finetune as finetune
     from sci_reroute.ace.radiation import co2_pathway as co2_pathway
     from sci_reroute.ace.radiation import read_pathway as read_pathway
     from sci_reroute.ace.radiation import reroute as reroute
@@ -23,12 +24,11 @@ if TYPE_CHECKING:
     from sci_reroute.ace.reading import rollout_data as rollout_data
     from sci_reroute.ace.results import open_results as open_results
     from sci_reroute.ace.scoring import score as score
-    from sci_reroute.ace.training import finetune as finetune
 
 _HOMES = {
     "check": "estimates",
     "co2_pathway": "radiation",
-    "finetune": "training",
+    "finetune": "finetuning",
     "load": "checkpoints",
     "open_data": "reading",
     "open_results": "results",

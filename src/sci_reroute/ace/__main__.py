@@ -3,13 +3,18 @@
 python -m sci_reroute.ace {inference,evaluator,train} CONFIG.yaml [--trust] [fme's options]
 """
 
+import os
 import runpy
 import sys
+import warnings
 
 from sci_reroute.ace import require_fme
 from sci_reroute.errors import ReRouteError
 
 COMMANDS = ("inference", "evaluator", "train")
+# fme opens whichever files its configuration names, with `weights_only=False`. This is torch's one way to
+# overrule that, and it is set only here, where the process is ours.
+WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
 def main(arguments: list[str]) -> None:
@@ -17,10 +22,13 @@ def main(arguments: list[str]) -> None:
         raise ReRouteError(f"Expected one of fme's commands, {list(COMMANDS)}, and then its arguments.")
     require_fme()
     import sci_reroute.ace.plugin  # noqa: F401
-    from sci_reroute.ace.pickles import plain_data_only
+    from sci_reroute.ace.pickles import plain_data
 
     sys.argv = [argument for argument in arguments if argument != "--trust"]
-    with plain_data_only("--trust" in arguments):
+    if "--trust" not in arguments:
+        os.environ[WEIGHTS_ONLY] = "1"
+        warnings.filterwarnings("ignore", f".*{WEIGHTS_ONLY}")
+    with plain_data():
         runpy.run_module(f"fme.ace.{arguments[0]}", run_name="__main__")
 
 

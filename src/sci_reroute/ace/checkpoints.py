@@ -10,15 +10,16 @@ from typing import Any
 import dacite
 import torch
 from fme.ace.stepper import Stepper, StepperConfig
-from fme.core.distributed import distributed
 from fme.core.ema import load_ema_params_if_available
 from fme.core.ocean import SlabOceanConfig
 
 from sci_reroute.ace.emulator import ace_of
+from sci_reroute.ace.internals import work_alone_unless_training
 from sci_reroute.ace.pickles import read_checkpoint
 from sci_reroute.ace.plugin import STEP_TYPE, ReRouteStepConfig, step_of
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.drafts import draft_of
+from sci_reroute.engine import saving
 from sci_reroute.engine.migration import upgraded
 from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
@@ -41,10 +42,13 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
         ocean: "prescribed" or "slab", in place of the checkpoint's own.
         trust: allow a file that holds Python objects, and so can run any code.
     """
+    if (Path(source) / saving.MANIFEST).is_file():  # `rr.save`'s form for a pathway that is the user's code.
+        raise ReRouteError(
+            f"{source} was saved with code of your own. Open it with rr.load(emulator=, pathway=)."
+        )
     path = locate(source)
     checkpoint = read_checkpoint(path, trust)
-    if distributed.singleton is None:  # Or, under torchrun, fme would wrap the network for training.
-        work_alone()
+    work_alone_unless_training()  # Or, under torchrun, fme would wrap the network for training.
     try:
         ours = json.loads(checkpoint.get(OUR_ENTRY, "{}"))
         require_known_version(ours.get("version", VERSION), VERSION, path)
@@ -91,11 +95,6 @@ def write_checkpoint(contents: Any, path: Path) -> None:
 
 def weights_for_fme(model: Emulator) -> dict[str, torch.Tensor]:
     return ace_of(model).module.net.state_dict(prefix="module.")
-
-
-def work_alone() -> None:
-    """Have fme treat this process as the only one, even under torchrun."""
-    distributed.singleton = distributed.Distributed(force_non_distributed=True)
 
 
 def locate(source: str | PathLike[str]) -> Path:

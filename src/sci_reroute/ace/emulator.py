@@ -12,6 +12,7 @@ from fme.core.step.single_module import ResidualPredictionConfig, SingleModuleSt
 from torch import Tensor, nn
 
 import sci_reroute.ace.sfno  # noqa: F401 (it teaches `accelerate` the SFNOs)
+from sci_reroute.ace.family import AceFamily
 from sci_reroute.ace.grid import LAT, LON, Grid, find_axis
 from sci_reroute.climate.concentrations import as_mole_fractions, require_mole_fractions
 from sci_reroute.core.emulator import Emulator
@@ -84,6 +85,7 @@ class AceEmulator(Emulator):
     """
 
     module: Network
+    family = AceFamily()
 
     def __init__(self, config: SingleModuleStepConfig, dataset_info: DatasetInfo) -> None:
         _require_supported(config)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sci_reroute.ace.emulator import ace_of
 from sci_reroute.ace.reading import Data, open_data, rollout_data
-from sci_reroute.ace.samples import split_times
+from sci_reroute.ace.split import split_times
 from sci_reroute.climate.concentrations import PPM
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted

@@ -129,3 +129,22 @@ def find_axis(data: xr.Dataset, axis: str) -> str:
 def show(values: np.ndarray) -> str:
     numbers = [f"{value:g}" for value in values]
     return f"[{', '.join(numbers if len(numbers) < 10 else [*numbers[:3], '...', numbers[-1]])}]"
+
+
+def on_grid(values: xr.DataArray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """Values over latitude, longitude or both, matched by label, as (lat, lon) with size 1 where they lack one."""
+    for axis, wanted in ((LAT, lat), (LON, lon)):
+        found = [dim for dim in values.dims if str(dim).lower() in SPELLINGS[axis]]
+        values = values.rename({found[0]: axis}) if found else values.expand_dims(axis)
+        if axis in values.coords:
+            apart = np.abs((values[axis].values - wanted[:, None] + 180) % 360 - 180)
+            if apart.min(1).max() > DEGREES_TOLERANCE:
+                raise ReRouteError(
+                    f"Expected values at the {axis} {show(wanted)}, found {show(values[axis].values)}."
+                )
+            values = values.isel({axis: apart.argmin(1)})
+    if values.ndim > 2 or values.sizes[LAT] not in (1, len(lat)) or values.sizes[LON] not in (1, len(lon)):
+        raise ReRouteError(
+            f"Expected values over {len(lat)} lat and {len(lon)} lon, found {dict(values.sizes)}."
+        )
+    return values.transpose(LAT, LON).values

@@ -1,16 +1,20 @@
-"""Two things that fme's trainer lacks: the SOAP optimiser, and more weight on the zonal mean."""
+"""Two things that fme's trainer lacks: the SOAP optimiser, and weights on cells and zonal means."""
 
 import dataclasses
 import math
 from typing import Any, TypeVar
 
+import torch
+from fme.core.device import get_device
 from fme.core.loss import StepLoss, StepLossConfig
 from fme.core.optimization import Optimization, OptimizationConfig
-from torch import Tensor, nn
+from torch import nn
 
 from sci_reroute.engine.soap import Soap
+from sci_reroute.errors import ReRouteError
 
 UPDATES_BETWEEN_BASES = 40  # An SFNO's are large, and slow to turn.
+DEGREES = {"MSE": 2, "L1": 1, "EnsembleLoss": 1}  # The power of the error in each loss.
 
 Config = TypeVar("Config")
 
@@ -21,22 +25,36 @@ def recast(config: Any, kind: type[Config], **more: Any) -> Config:
 
 
 @dataclasses.dataclass
-class ZonalLossConfig(StepLossConfig):
-    """Stretches each field's zonal mean before the loss, so that a squared error e^2 gains weight * mean(e)^2.
+class WeightedLossConfig(StepLossConfig):
+    """fme's loss, on fields that are first stretched, so that it weights their cells and zonal means.
 
-    Weather dominates the error at a point, but a long run's climate depends on the small zonal-mean error.
+    Args:
+        zonal_weight: a squared error e^2 gains this many times mean(e)^2 over its latitude. Weather dominates
+            the error at a point, but a long run's climate depends on the small zonal-mean error.
+        cell_weights: (lat, lon) as nested lists, with a mean of one.
     """
 
     zonal_weight: float = 0.0
+    cell_weights: list[list[float]] | None = None
 
     def build(self, *arguments: Any, **keywords: Any) -> StepLoss:
         built = super().build(*arguments, **keywords)
-        stretch = math.sqrt(1 + self.zonal_weight) - 1
-
-        def stretched(_: nn.Module, fields: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            return tuple(field.add(field.mean(-1, keepdim=True), alpha=stretch) for field in fields)
-
-        built.loss.loss.register_forward_pre_hook(stretched)
+        inner, stretch = built.loss.loss, math.sqrt(1 + self.zonal_weight) - 1
+        if stretch:
+            inner.register_forward_pre_hook(
+                lambda _, fields: tuple(
+                    each.add(each.mean(-1, keepdim=True), alpha=stretch) for each in fields
+                )
+            )
+        if self.cell_weights is not None and self.type != "AreaWeightedMSE":
+            if self.type not in DEGREES or self.global_mean_type is not None:
+                raise ReRouteError(
+                    f"Expected a plain loss among {list(DEGREES)} to weight cells in, found {self.type!r}."
+                )
+            scale = torch.tensor(self.cell_weights, device=get_device()) ** (1 / DEGREES[self.type])
+            # The energy score of an ensemble is taken of spherical harmonics, which weight by area already.
+            pointwise = getattr(inner, "crps_loss", inner)
+            pointwise.register_forward_pre_hook(lambda _, fields: tuple(each * scale for each in fields))
         return built
 
 

@@ -1,9 +1,7 @@
 """Checkpoints are pickles, and a pickle can run any code. These are read as tensors and plain data only."""
 
-import os
 import pickle
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,21 +13,13 @@ from fme.core.dataset.data_typing import VariableMetadata
 from sci_reroute.errors import ReRouteError
 
 ALLOWED: list[Any] = [VariableMetadata]
-# torch obeys this even where a caller says `weights_only=False`, as fme does everywhere.
-FORCE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
 @contextmanager
-def plain_data_only(trust: bool = False) -> Iterator[None]:
-    """Unless the user trusts the files, no `torch.load` in this block runs code, whoever calls it."""
-    if trust:
-        yield
-        return
-    before = os.environ.get(FORCE)
-    os.environ[FORCE] = "1"
+def plain_data() -> Iterator[None]:
+    """Around a `torch.load` of weights only: allows fme's one harmless class, and explains a refusal."""
     try:
-        with torch.serialization.safe_globals(ALLOWED), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", f".*{FORCE}")
+        with torch.serialization.safe_globals(ALLOWED):
             yield
     except pickle.UnpicklingError as error:
         named = re.search(r"GLOBAL ([\w.]+)", str(error))
@@ -38,17 +28,12 @@ def plain_data_only(trust: bool = False) -> Iterator[None]:
             f"{f'the Python object {named[1]}' if named else 'another pickle'}, which could run code. "
             "If you trust whoever made the file, pass --trust (trust=True in Python)."
         ) from None
-    finally:
-        if before is None:
-            del os.environ[FORCE]
-        else:
-            os.environ[FORCE] = before
 
 
 def read_checkpoint(path: Path, trust: bool = False) -> dict[str, Any]:
     """The tensors stay on disk until they are used."""
     try:
-        with plain_data_only(trust):
+        with plain_data():
             checkpoint = torch.load(path, map_location="cpu", mmap=True, weights_only=not trust)
     except (RuntimeError, OSError, EOFError) as error:
         raise ReRouteError(

@@ -93,6 +93,14 @@ def step_of(model: Emulator, precision: Precision | None = "default") -> dict[st
     return {"type": STEP_TYPE, "config": config | {"rerouting": _describe(model), "precision": precision}}
 
 
+def is_storable(model: Emulator) -> bool:
+    try:
+        step_of(model)
+    except ReRouteError:
+        return False
+    return True
+
+
 def hash_rerouting(model: Emulator) -> str:
     return hashlib.sha256(str(_describe(model)).encode()).hexdigest()
 

@@ -3,11 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dacite
+import numpy as np
 import torch
 from fme.ace.stepper.single_module import TrainStepper, TrainStepperConfig
 from fme.ace.train.train_config import TrainConfig
@@ -17,7 +19,8 @@ from fme.core.training_history import TrainingHistory
 from sci_reroute.ace.checkpoints import weights_for_fme
 from sci_reroute.ace.disturbances import Jitter, Noise
 from sci_reroute.ace.emulator import AceEmulator, ace_of
-from sci_reroute.ace.optimizing import SoapConfig, ZonalLossConfig, recast
+from sci_reroute.ace.memory import Plan
+from sci_reroute.ace.optimizing import SoapConfig, WeightedLossConfig, recast
 from sci_reroute.ace.plugin import step_of
 from sci_reroute.ace.samples import Samples, SamplesConfig
 from sci_reroute.climate.windows import Piece
@@ -28,8 +31,16 @@ from sci_reroute.fast import Precision
 UPDATES_PER_ROUND = 500
 VALIDATION_WINDOWS = 256
 WINDOWS_FOR_JITTER = 64
-OPTIMIZERS = ["adamw", "soap"]
+OPTIMIZERS = ["adamw", "adam", "soap"]
 ENSEMBLE_LOSS = {"type": "EnsembleLoss", "kwargs": {"crps_weight": 0.9, "energy_score_weight": 0.1}}
+# ACE2S's, which its checkpoint does not keep. From the training configurations in ai2cm/ace2s-shield-plus-paper.
+ACE2S_WEIGHTS = {
+    **{"h500": 10.0, "TMP850": 5.0, "ULWRFsfc": 5.0, "PRESsfc": 3.0, "specific_total_water_1": 0.25},
+    **dict.fromkeys(["DLWRFsfc", "USWRFsfc", "DSWRFsfc", "USWRFtoa"], 2.0),
+    **dict.fromkeys(["air_temperature_0", "air_temperature_1", "eastward_wind_0", "northward_wind_0"], 0.5),
+    **dict.fromkeys(["specific_total_water_0", "specific_total_water_2", "PRATEsfc", "Q2m"], 0.5),
+    "tendency_of_total_water_path_due_to_advection": 0.5,
+}
 SLOW_METRICS = ("power_spectrum", "snapshot", "mean_map", "ensemble_denorm")
 
 
@@ -64,11 +75,18 @@ class Recipe:
     def rounds(self) -> int:
         """fme's epochs, each of which ends with a validation. They share the updates evenly."""
         most = math.ceil(self.updates / UPDATES_PER_ROUND)
-        return next(count for count in range(most, 0, -1) if self.updates % count == 0)
+        return next((count for count in range(most, 0, -1) if self.updates % count == 0), 1)
 
 
 def train_config(
-    model: Emulator, training: list[Piece], validation: list[Piece], recipe: Recipe, out: Path, workers: int
+    model: Emulator,
+    training: list[Piece],
+    validation: list[Piece],
+    recipe: Recipe,
+    plan: Plan,
+    cell_weights: np.ndarray | None,
+    out: Path,
+    workers: int,
 ) -> TrainConfig:
     ace = ace_of(model)
     loader = {"batch_size": recipe.batch_size, "num_data_workers": workers}
@@ -91,7 +109,8 @@ def train_config(
         "train_evaluation_samples": recipe.batch_size,
         "stepper_training": {"n_forward_steps": recipe.horizon, "loss": default_loss(ace)},
         "optimization": {
-            "optimizer_type": "AdamW",
+            "optimizer_type": "Adam" if recipe.optimizer == "adam" else "AdamW",
+            "use_gradient_accumulation": plan.detach,
             "lr": recipe.lr,
             "kwargs": {"fused": True},
             "scheduler": {
@@ -111,13 +130,14 @@ def train_config(
     # Validation never takes more than a tenth of the windows that training does.
     per_round = recipe.updates // recipe.rounds
     batches = max(1, min(min(windows, VALIDATION_WINDOWS) // recipe.batch_size, per_round // 10))
+    samples_of = partial(Samples, diagnostics=ace.diagnostics)
     disturbances: list[Jitter | Noise] = [Noise.of(model, recipe.noise)] if recipe.noise else []
     if recipe.jitter:
-        surveyed = Samples(training, 1, WINDOWS_FOR_JITTER)
+        surveyed = samples_of(training, 1, WINDOWS_FOR_JITTER)
         disturbances.append(Jitter.of(model, (surveyed[index][0] for index in range(len(surveyed)))))
     samples = (
-        Samples(training, recipe.horizon, per_round * recipe.batch_size, recipe.seed, disturbances),
-        Samples(validation, recipe.horizon, batches * recipe.batch_size, None, disturbances),
+        samples_of(training, recipe.horizon, per_round * recipe.batch_size, recipe.seed, disturbances),
+        samples_of(validation, recipe.horizon, batches * recipe.batch_size, None, disturbances),
     )
     try:
         settings = dict(update_dict_with_dotlist(settings, list(recipe.overrides)))
@@ -132,16 +152,19 @@ def train_config(
         raise ReRouteError(f"fme refuses the training settings: {error}") from None
     config.stepper_training = stepping = recast(config.stepper_training, FromWeights)
     stepping.weights = weights_for_fme(model)
-    if recipe.zonal_weight:
-        stepping.loss = recast(stepping.loss, ZonalLossConfig, zonal_weight=recipe.zonal_weight)
+    cells = None if cell_weights is None else cell_weights.tolist()
+    stepping.loss = recast(
+        stepping.loss, WeightedLossConfig, zonal_weight=recipe.zonal_weight, cell_weights=cells
+    )
     if recipe.optimizer == "soap":
         config.optimization = recast(config.optimization, SoapConfig)
     return config
 
 
 def default_loss(ace: AceEmulator) -> dict[str, Any]:
-    """The one in the checkpoint. Modern ones keep none, so noise decides: CRPS with it, or else MSE."""
-    return ace.loss or (ENSEMBLE_LOSS if ace.stochastic else {"type": "MSE"})
+    """The one in the checkpoint. Modern ones keep none, so noise decides: ACE2S's with it, or else MSE."""
+    weights = {name: weight for name, weight in ACE2S_WEIGHTS.items() if name in ace.outputs}
+    return ace.loss or (ENSEMBLE_LOSS | {"weights": weights} if ace.stochastic else {"type": "MSE"})
 
 
 @dataclasses.dataclass

@@ -1,4 +1,4 @@
-"""Which times are trained on, and handing their windows to fme's trainer.
+"""Hands windows of the data to fme's trainer.
 
 fme's own reader would take flipped latitudes or CO2 in ppm as they come, so it is given ours.
 """
@@ -18,56 +18,20 @@ from fme.core.generics.dataset import GenericDataset
 from fme.core.spatial_mask_provider import SpatialMaskProvider
 
 from sci_reroute.ace.disturbances import Jitter, Noise
-from sci_reroute.ace.emulator import AceEmulator
+from sci_reroute.ace.emulator import AceEmulator, ace_of
 from sci_reroute.ace.grid import LAT, LON
 from sci_reroute.climate.windows import Piece
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files.lazy import is_in_memory
-from sci_reroute.data.trajectories import TIME, as_tensor
+from sci_reroute.data.trajectories import TIME, TRAJECTORY, as_tensor
 from sci_reroute.errors import ReRouteError
-
-# The paper's split of ERA5, which is ACE2's own. 2001-2010 and 2020 are kept for testing.
-ERA5_TRAINING = "1940-1995,2011-2019,2021-2022"
-ERA5_VALIDATION = "1996-2000"
-VALIDATION_SHARE = 0.1
-
-
-def split_times(
-    runs: list[xr.Dataset],
-    held_out: list[xr.Dataset],
-    horizon: int,
-    years: str | None,
-    validation_years: str | None,
-) -> tuple[list[Piece], list[Piece]]:
-    """The stretches to train on and to validate on, which share no time."""
-    if years is None and validation_years is None and not held_out and _covers_era5(runs):
-        years, validation_years = ERA5_TRAINING, ERA5_VALIDATION
-    left_out = set() if held_out or validation_years is None else _parse_years(validation_years)
-    training = _stretches(runs, None if years is None else _parse_years(years), left_out)
-    if held_out or validation_years is not None:
-        chosen = None if validation_years is None else _parse_years(validation_years)
-        validation = _stretches(held_out or runs, chosen, set())
-    else:
-        ends = [max(horizon + 1, int(VALIDATION_SHARE * piece.count)) for piece in training]
-        cut = [(piece, end) for piece, end in zip(training, ends, strict=True) if piece.count > end]
-        training = [Piece(piece.run, piece.first, piece.count - end) for piece, end in cut]
-        validation = [Piece(piece.run, piece.first + piece.count - end, end) for piece, end in cut]
-    for purpose, pieces in (("train", training), ("validate", validation)):
-        pieces[:] = [piece for piece in pieces if piece.count > horizon]
-        if not pieces:
-            spans = ", ".join(
-                f"{run[TIME].values[0]} to {run[TIME].values[-1]}" for run in [*runs, *held_out]
-            )
-            raise ReRouteError(
-                f"Expected {horizon + 1} times in a row to {purpose} on, found none. The data cover {spans}."
-            )
-    return training, validation
 
 
 class Samples(GenericDataset):
     """`count` windows of `horizon` steps for each of fme's epochs.
 
     With a seed, the epochs go through all the windows in a random order, which a resume repeats. Without
-    one, every epoch has the same windows, evenly spread.
+    one, every epoch has the same windows, evenly spread. `diagnostics` need no value at a window's first time.
     """
 
     def __init__(
@@ -77,8 +41,9 @@ class Samples(GenericDataset):
         count: int,
         seed: int | None = None,
         disturbances: Sequence[Jitter | Noise] = (),
+        diagnostics: Sequence[str] = (),
     ) -> None:
-        self.disturbances = disturbances
+        self.disturbances, self.diagnostics = disturbances, diagnostics
         self.pieces, self.horizon, self.count, self.seed = pieces, horizon, count, seed
         self.edges = np.cumsum([0, *(piece.count - horizon for piece in pieces)])
         self.set_epoch(0)
@@ -110,6 +75,8 @@ class Samples(GenericDataset):
         for name, variable in piece.run.variables.items():
             if name not in (TIME, LAT, LON):
                 values = _read(variable, window.span)
+                if name in self.diagnostics and len(values) > 1 and values[0].isnan().any():
+                    values = torch.cat([values[1:2], values[1:]])
                 if not values.sum().isfinite():
                     raise ReRouteError(
                         f"Expected finite values of {name!r}, found NaN or inf from {window.dates[0]} "
@@ -162,42 +129,39 @@ class SamplesConfig(XarrayDataConfig):
         return self.built
 
 
+def separate_runs(model: Emulator, data: Any) -> Any:
+    """A Dataset's trajectories as a list of runs, without their padding, and dated if they were not."""
+    if not isinstance(data, xr.Dataset) or TIME not in data.dims:
+        return data
+    if data[TIME].dtype.kind not in "MO":
+        step = ace_of(model).grid.timestep
+        ace_of(model).grid.require_same_step(data[TIME].values)
+        data = data.assign_coords(
+            {TIME: xr.date_range("0001", periods=data.sizes[TIME], freq=step, use_cftime=True)}
+        )
+    if data.sizes.get(TRAJECTORY, 1) == 1 or model.state[0] not in data:
+        return data
+    runs = [data.isel({TRAJECTORY: index}, drop=True) for index in range(data.sizes[TRAJECTORY])]
+    cell = {dim: 0 for dim in data[model.state[0]].dims if dim not in (TRAJECTORY, TIME)}
+    known = data[model.state[0]].isel(cell).notnull().transpose(TRAJECTORY, ...).values
+    ends = data.sizes[TIME] - known.reshape(len(runs), -1)[:, ::-1].argmax(1)
+    return [run.isel({TIME: slice(end)}) for run, end in zip(runs, ends, strict=True)]
+
+
+def check_samples(model: Emulator, pieces: list[Piece], horizon: int) -> None:
+    """Before a long job: each stretch's range of drivers, and its first and last window."""
+    for piece in pieces:
+        for name in model.drivers:
+            if piece.run[name].dims == (TIME,):
+                values = piece.run[name].values[piece.span]
+                model.check_range(name, float(values.min()), float(values.max()))
+        ends = Samples([piece], horizon, 2, diagnostics=model.diagnostics)
+        for index in range(len(ends)):
+            ends[index]
+
+
 def _read(variable: xr.Variable, span: slice) -> torch.Tensor:
-    if variable.dims == (TIME, LAT, LON) and is_in_memory(
-        variable
-    ):  # Ten times quicker than xarray's indexing.
+    # Ten times quicker than xarray's indexing.
+    if variable.dims == (TIME, LAT, LON) and is_in_memory(variable):
         return torch.from_numpy(np.array(variable.data[span], dtype=np.float32))
     return as_tensor(variable.isel({TIME: span}, missing_dims="ignore"), (TIME, LAT, LON))
-
-
-def _covers_era5(runs: list[xr.Dataset]) -> bool:
-    """Whether the paper's split leaves some years to validate on, and most of the rest to train on."""
-    years = np.concatenate([run[TIME].dt.year.values for run in runs])
-    training, validation = (
-        np.isin(years, list(_parse_years(text))) for text in (ERA5_TRAINING, ERA5_VALIDATION)
-    )
-    return bool(validation.any() and training.sum() >= validation.sum())
-
-
-def _parse_years(text: str) -> set[int]:
-    years: set[int] = set()
-    for part in str(text).replace("\N{EN DASH}", "-").split(","):
-        ends = [end.strip() for end in part.split("-")]
-        if (
-            len(ends) > 2
-            or not all(end.isdecimal() and len(end) <= 4 for end in ends)
-            or int(ends[0]) > int(ends[-1])
-        ):
-            raise ReRouteError(f"Expected years such as 1940-1995,2011, found {text!r}.")
-        years.update(range(int(ends[0]), int(ends[-1]) + 1))
-    return years
-
-
-def _stretches(runs: list[xr.Dataset], years: set[int] | None, left_out: set[int]) -> list[Piece]:
-    pieces = []
-    for run in runs:
-        own = run[TIME].dt.year.values
-        kept = np.isin(own, list((set(own) if years is None else years) - left_out))
-        edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
-        pieces += [Piece(run, int(first), int(stop - first)) for first, stop in edges]
-    return pieces

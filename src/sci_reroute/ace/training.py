@@ -1,30 +1,41 @@
 """Fine-tune an ACE model with fme's own trainer."""
 
+import copy
 import dataclasses
 import json
-import logging
 import multiprocessing
+import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from functools import partial
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+import numpy as np
 import pandas as pd
 import torch
+import xarray as xr
 from fme.ace.train.train_config import TrainConfig
-from fme.core.distributed import distributed
+from fme.core.device import get_device
+from fme.core.wandb import WandB
 
-from sci_reroute.ace.checkpoints import MODEL_FILE, save, work_alone
+from sci_reroute.ace import internals
+from sci_reroute.ace.checkpoints import MODEL_FILE, save
 from sci_reroute.ace.emulator import ace_of
-from sci_reroute.ace.pickles import plain_data_only, read_checkpoint
+from sci_reroute.ace.grid import LAT, LON, on_grid
+from sci_reroute.ace.memory import Plan, plan_memory, recomputing
+from sci_reroute.ace.pickles import read_checkpoint
 from sci_reroute.ace.plugin import hash_rerouting
 from sci_reroute.ace.reading import Data, open_runs
 from sci_reroute.ace.recipe import Recipe, train_config
 from sci_reroute.ace.results import read_settings
-from sci_reroute.ace.samples import split_times
+from sci_reroute.ace.samples import check_samples, separate_runs
+from sci_reroute.ace.selection import FreeRuns, Scoreboard
+from sci_reroute.ace.split import VALIDATION_SHARE, describe_split, split_times
 from sci_reroute.api.assess import after_training, before_training
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
@@ -37,139 +48,192 @@ from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import CompiledWhenItPays, Precision
 
-CHECKPOINTS = "training_checkpoints"
-HISTORY = {"val/mean/loss": "validation", "train/mean/loss": "training"}
+CHECKPOINTS, SCORES, METRICS = "training_checkpoints", "scores.json", "metrics.jsonl"
+DEFAULT_LR = 3e-5
 
 
-def finetune(
+def train(
     model: Emulator,
     data: Data | Sequence[Data],
-    out: str | PathLike[str],
+    horizon: int,
     *,
-    validation: Data | Sequence[Data] | None = None,
+    updates: int,
+    out: str | PathLike[str] | None = None,
+    validation: Data | Sequence[Data] | float | None = None,
     years: str | None = None,
     validation_years: str | None = None,
-    updates: int = 10_000,
     batch_size: int | None = None,
-    horizon: int = 2,
-    lr: float = 3e-5,
-    optimizer: str = "adamw",
+    lr: float | None = None,
+    optimizer: str | None = None,
+    cell_weights: Any = None,
     zonal_weight: float = 0.0,
     noise: float = 0.0,
     jitter: bool | None = None,
+    free_run_days: float | None = None,
+    memory: float | None = None,
     seed: int = 0,
     calibrate: bool = True,
     assess: bool = True,
     precision: Precision | None = "default",
     compile: bool | None = None,
+    device: str | torch.device | None = None,
     workers: int | None = None,
     overrides: Sequence[str] = (),
     progress: bool = True,
+    **others: Any,
 ) -> pd.DataFrame:
-    """Train an ACE model in place, rerouted or not, and keep the averaged weights that validate best.
-
-    The result is `out/model.tar`. The same call resumes an unfinished run. Under `torchrun` the ranks share
-    each batch.
+    """What `rr.finetune` does with an ACE model. It keeps the averaged weights whose free run is best.
 
     Args:
         data: a run of factual data, or a list of runs.
-        validation: separate runs to validate on.
-        years, validation_years: such as "1940-1995,2011". By default the paper's split of ERA5 where the
-            data cover it, and else the last tenth of each run is held out.
-        batch_size: windows in each update, over all ranks. By default two for each rank.
-        optimizer: "adamw", or "soap", which gains more from each update of a small network.
+        validation: separate runs to validate on, or the share of each run's end.
+        years, validation_years: such as "1940-1995,2011". By default Ai2's, for each run that covers them.
+        batch_size: windows in each update, over all ranks. By default two for each rank, or one if two
+            do not fit.
+        optimizer: "adamw", the default, "adam", or "soap", which gains more from each update of a small network.
+        cell_weights: over latitude, longitude or both, or a number for equal weights. By default, area.
         zonal_weight: adds this many times the squared error of each zonal mean to a squared loss.
         noise: the range of uniform noise on each first state, in typical one-step changes.
         jitter: shift the stratosphere in half of the windows, so that its temperature cannot stand in for
             CO2. By default, for a rerouted model.
-        calibrate: fit the pathway's gain first, where the data identify it.
+        free_run_days: the length of each free run. By default they take as many steps as a round of training
+            does. With 0, the validation loss chooses the weights.
+        memory: gigabytes on each device. By default, all that it has.
         assess: keep a summary of the data and run the leftover check, for the assessment of each answer.
-        compile: whether to use `torch.compile`. By default, only where the job is long enough to gain.
         workers: processes that read data for each rank. By default four with a GPU, and none without.
         overrides: any other setting of fme's trainer, as in "optimization.max_grad_norm=1".
-
-    Returns:
-        The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept,
-        and 0 if training never improved on the starting weights.
     """
-    ace, out, ranks = ace_of(model), Path(out), Ranks()
-    batch_size = 2 * ranks.count if batch_size is None else batch_size
-    method = optimizer, zonal_weight, noise, isinstance(model, ReRouted) if jitter is None else jitter
-    recipe = Recipe(updates, batch_size, horizon, lr, *method, seed, precision, list(overrides))
-    if batch_size % ranks.count:
-        raise ReRouteError(
-            f"Expected a batch size that {ranks.count} ranks can share evenly, found {batch_size}."
-        )
+    ace, ranks, rerouted = ace_of(model), Ranks(), isinstance(model, ReRouted)
+    _refuse_other_options(others, device, free_run_days)
+    require_count(horizon, "horizon")
+    if batch_size is not None:
+        require_count(batch_size, "batch_size")
+        if batch_size % ranks.count:
+            raise ReRouteError(
+                f"Expected a batch size that {ranks.count} ranks can share evenly, found {batch_size}."
+            )
     workers = 4 * torch.cuda.is_available() if workers is None else workers
     require_count(workers, "workers", least=0)
     if workers:  # fme starts them anew in each round, and each would spend seconds importing it.
         multiprocessing.set_forkserver_preload(["__main__", "sci_reroute.ace.samples"])
-    names = list(dict.fromkeys([*ace.inputs, *ace.outputs, *ace.prescribed]))
-    runs = [held_if_small(run) for run in open_runs(model, data, names)]
-    held_out = [] if validation is None else open_runs(model, validation, names)
-    training, validating = split_times(runs, held_out, horizon, years, validation_years)
-    _check_drivers(model, [*training, *validating])
-
+    training, validating = _split(model, data, validation, horizon, years, validation_years)
+    cells = _cell_weights(cell_weights, training[0].run)
+    optimizer, windows = optimizer or "adamw", batch_size and batch_size // ranks.count
+    plan = ranks.broadcast_object(
+        plan_memory(
+            model, windows, horizon, memory, ranks=ranks.count, optimizer=optimizer, precision=precision
+        )
+    )
+    method = (
+        DEFAULT_LR if lr is None else lr,
+        optimizer,
+        zonal_weight,
+        noise,
+        rerouted if jitter is None else jitter,
+    )
+    recipe = Recipe(updates, plan.windows * ranks.count, horizon, *method, seed, precision, list(overrides))
     identity = dataclasses.asdict(recipe) | {
         "starting weights": hash_tensors(weights_of(ace)),
         "pathway or reference": hash_rerouting(model),
         "calibrate": calibrate and assess,
         "training data": [_describe(piece) for piece in training],
         "validation data": [_describe(piece) for piece in validating],
+        "cell weights": None if cells is None else hash_tensors({"": torch.from_numpy(cells)}),
+        "free_run_days": free_run_days,
+        "detaching of steps, to save memory": plan.detach or None,
     }
-    ledger = Ledger(out, ranks=ranks)
-    with ledger.locked():
+
+    with ExitStack() as stack:
+        folder = Path(out or ranks.broadcast_object(stack.enter_context(tempfile.TemporaryDirectory())))
+        ledger = Ledger(folder, ranks=ranks)
+        stack.enter_context(ledger.locked())
         ledger.on_leader(lambda: _claim(ledger, identity))
+        say = partial(_say, folder / "train.log", progress) if ranks.leading else lambda line: None
+        for line in describe_split(training, validating):
+            say(line)
+        say(f"{updates:,} updates of {plan}: at most {plan.needs / 1e9:.3g} GB.")
         seen, unseen = (side_by_side([[piece] for piece in pieces]) for pieces in (training, validating))
         if assess:
             before_training(model, seen, calibrate=calibrate, validation=unseen)
-        with _fme_ranks():
-            if updates:
-                with _log_to(out / "train.log", ranks.leading), torch.random.fork_rng([]):
-                    config = train_config(model, training, validating, recipe, out, workers)
-                    _train(config, recipe, ranks, compile, progress)
-                ranks.barrier()
-            history = _read_history(out / "metrics.jsonl")
-            if history.attrs["best_update"]:
-                _adopt(model, out / CHECKPOINTS / "best_ckpt.tar")
-            if assess:
-                after_training(model, seen, validation=unseen)
-            if ranks.leading:
-                save(model, out / MODEL_FILE)
+        board = Scoreboard(folder / SCORES, rerouted, ranks.leading)
+        stack.enter_context(internals.all_ranks())
+        if updates:
+            free_runs = None
+            if free_run_days != 0:
+                steps = free_run_days and max(
+                    1, round(free_run_days * 86400 / ace.grid.timestep.total_seconds())
+                )
+                budget = updates // recipe.rounds * recipe.batch_size * horizon
+                free_runs = FreeRuns(model, validating, steps, budget, ranks)
+            with _off_the_device(model), torch.random.fork_rng([]):
+                config = train_config(model, training, validating, recipe, plan, cells, folder, workers)
+                _Session(model, config, recipe, ranks, board, free_runs, say).run(plan, compile, progress)
             ranks.barrier()
+            _adopt(model, folder, board, say)
+        if assess:
+            after_training(model, seen, validation=unseen)
+        if ranks.leading and out is not None:
+            save(model, folder / MODEL_FILE)
+        history = _history(folder / METRICS, board)
+        ranks.barrier()
     return history
 
 
-def _claim(ledger: Ledger, identity: dict[str, Any]) -> None:
-    work = [ledger.path / MODEL_FILE, ledger.path / CHECKPOINTS / "ckpt.tar"]
-    old = ledger.path / "recipe.json"  # Where version 1 kept the identity.
-    remedy = "Repeat its settings to resume it, or choose another --out."
-    ledger.claim("training", identity, work, remedy, recorded=read_settings(old) if old.is_file() else None)
-    old.unlink(missing_ok=True)
+@dataclasses.dataclass
+class _Session:
+    """One run of fme's trainer, from the start or from its restart."""
 
+    model: Emulator
+    config: TrainConfig
+    recipe: Recipe
+    ranks: Ranks
+    board: Scoreboard
+    free_runs: FreeRuns | None
+    say: Callable[[str], None]
 
-def _train(config: TrainConfig, recipe: Recipe, ranks: Ranks, compile: bool | None, progress: bool) -> None:
-    config.logging.configure_logging(config.experiment_dir, "train.log", config=dataclasses.asdict(recipe))
-    with plain_data_only(), warnings.catch_warnings(), torch.enable_grad():
-        warnings.filterwarnings("ignore", "The GlobalTimer is currently inactive")
-        # fme would note the working directory's git commit, and outside a repository git prints "fatal".
-        with mock.patch("fme.core.training_history.git_revision_short_hash", return_value=None):
-            trainer = config.build_trainer()
-        if compile or recipe.precision is not None:
-            wrapper, calls = trainer.stepper.modules[0], recipe.updates * recipe.horizon
-            network = CompiledWhenItPays(wrapper.module, calls, recipe.horizon > 1, compile)
-            wrapper.module = network.as_module()
-        with progress_bar("Fine-tuning", recipe.updates, progress and ranks.leading) as report:
+    def run(self, plan: Plan, compile: bool | None, progress: bool) -> None:
+        config, recipe = self.config, self.recipe
+        if config.logging.log_to_wandb:
+            config.logging.configure_logging(
+                config.experiment_dir, "fme.log", config=dataclasses.asdict(recipe)
+            )
+        else:
+            WandB.get_instance().configure(False, config.logging.metrics_log_dir)
+        # fme would run any code in these, so they are first read in the way that refuses it.
+        restart = Path(config.checkpoint_dir, "ckpt.tar")
+        for path in (
+            restart,
+            config.optimization.resume_optimizer_ckpt_path,
+            config.ema.resume_ema_ckpt_path,
+        ):
+            if path is not None and Path(path).is_file():
+                read_checkpoint(Path(path))
+        with (
+            warnings.catch_warnings(),
+            torch.enable_grad(),
+            progress_bar("Fine-tuning", recipe.updates, progress and self.ranks.leading) as report,
+        ):
+            warnings.filterwarnings("ignore", "The GlobalTimer is currently inactive")
+            self.trainer = trainer = internals.build_trainer(config)
+            wrapper = trainer.stepper.modules[0]
+            # The model as it is being trained: the same step, around the trainer's own network.
+            self.live = copy.deepcopy(self.model, {id(ace_of(self.model).module.net): wrapper.module})
+            self.live.to(get_device())
+            if plan.recompute:
+                wrapper.module = recomputing(wrapper.module)
+            elif compile or recipe.precision is not None:
+                calls = recipe.updates * recipe.horizon
+                wrapper.module = CompiledWhenItPays(
+                    wrapper.module, calls, recipe.horizon > 1, compile
+                ).as_module()
 
             def after_update(*_: Any) -> None:
                 report(trainer.num_batches_seen + 1)
-                draw_noise_for(trainer.num_batches_seen + 1)
-
-            def draw_noise_for(update: int) -> None:
-                torch.manual_seed(int(mix(recipe.seed, ranks.index, update)[0]))
+                self._draw_noise_for(trainer.num_batches_seen + 1)
 
             trainer.optimization.optimizer.register_step_post_hook(after_update)
-            draw_noise_for(trainer.num_batches_seen)
+            internals.judge_with(trainer, self._judge)
+            self._draw_noise_for(trainer.num_batches_seen)
             try:
                 trainer.train()
             except ValueError as error:
@@ -179,21 +243,95 @@ def _train(config: TrainConfig, recipe: Recipe, ranks: Ranks, compile: bool | No
                     f"Training stopped at update {trainer.num_batches_seen + 1}: {error} Try a lower lr."
                 ) from None
 
+    def _judge(self, validation_loss: Callable[[], float]) -> float | None:
+        update = self.trainer.num_batches_seen
+        self._draw_noise_for(0)  # Every round is scored on the same noise.
+        scores = {"validation_loss": validation_loss()}
+        if self.free_runs is not None:
+            scores["climate_error"] = self.free_runs.error(self.live)
+        self._draw_noise_for(update)
+        self.board.add(update, self.ranks.broadcast_object(scores))
+        self.say(f"Update {update:,}: {self.board.describe(update)}.")
+        return self.board.merit(update)
 
-def _adopt(model: Emulator, path: Path) -> None:
+    def _draw_noise_for(self, update: int) -> None:
+        torch.manual_seed(int(mix(self.recipe.seed, self.ranks.index, update)[0]))
+
+
+def _claim(ledger: Ledger, identity: dict[str, Any]) -> None:
+    folder = ledger.path
+    old = folder / "recipe.json"  # Where version 1 kept the identity.
+    if identity["updates"] and (folder / MODEL_FILE).exists() and not (folder / SCORES).exists():
+        raise ReRouteError(f"{folder} already holds a {MODEL_FILE}. Choose another --out.")
+    work = [folder / MODEL_FILE, folder / CHECKPOINTS / "ckpt.tar"]
+    remedy = "Repeat its settings to resume it, or choose another --out."
+    if not ledger.claim(
+        "training", identity, work, remedy, recorded=read_settings(old) if old.is_file() else None
+    ):
+        for name in (SCORES, METRICS):  # From a job that was stopped before its first restart.
+            (folder / name).unlink(missing_ok=True)
+    old.unlink(missing_ok=True)
+
+
+def _refuse_other_options(others: dict[str, Any], device: Any, free_run_days: Any) -> None:
+    if given := [name for name, value in others.items() if value is not None and value is not False]:
+        raise ReRouteError(f"An ACE model is trained by fme's trainer, which has no option {given[0]!r}.")
+    if device is not None and torch.device(device).type != get_device().type:
+        raise ReRouteError(
+            f"fme trains on {get_device().type}, found device={device!r}. Set FME_FORCE_CPU=1 to keep it off a GPU."
+        )
+    if free_run_days is not None and not (
+        isinstance(free_run_days, int | float) and 0 <= free_run_days < 1e6
+    ):
+        raise ReRouteError(f"Expected free_run_days to be zero or more, found {free_run_days!r}.")
+
+
+def _split(
+    model: Emulator, data: Any, validation: Any, horizon: int, years: str | None, validation_years: str | None
+) -> tuple[list[Piece], list[Piece]]:
+    names = list(dict.fromkeys([*model.inputs, *model.outputs, *model.prescribed]))
+    share = VALIDATION_SHARE
+    if isinstance(validation, Real):
+        share, validation = float(validation), None
+        if not 0 < share < 1:
+            raise ReRouteError(f"Expected validation to be a share between 0 and 1, or runs, found {share}.")
+    runs = [held_if_small(run) for run in open_runs(model, separate_runs(model, data), names)]
+    held_out = [] if validation is None else open_runs(model, separate_runs(model, validation), names)
+    training, validating = split_times(runs, held_out, horizon, years, validation_years, share)
+    check_samples(model, [*training, *validating], horizon)
+    return training, validating
+
+
+def _cell_weights(given: Any, run: xr.Dataset) -> np.ndarray | None:
+    """Over (lat, lon) with a mean of one, or None where they are equal."""
+    grid = xr.zeros_like(run[LAT] * run[LON], float)
+    weights = np.cos(np.radians(run[LAT].astype(float))) if given is None else given
+    if isinstance(weights, xr.DataArray):
+        weights = on_grid(weights, run[LAT].values, run[LON].values)
+    values = grid.values + np.asarray(weights, float)
+    if not (np.isfinite(values).all() and values.min() >= 0 and values.any()):
+        raise ReRouteError(
+            f"Expected cell weights of zero or more, found {values.min():g} to {values.max():g}."
+        )
+    return values / values.mean() if np.ptp(values) else None
+
+
+def _adopt(model: Emulator, folder: Path, board: Scoreboard, say: Callable[[str], None]) -> None:
     """Take the trained weights, and the grid's coordinates, which a legacy checkpoint lacked."""
-    ace, stepper = ace_of(model), read_checkpoint(path)["stepper"]
+    if not (best := board.best_update()):
+        if board.adapting:
+            raise ReRouteError(
+                f"No round of training gave sound weights: {board.describe(max(board.rounds))} at the end, against "
+                f"{board.describe(0)} at the start. A model that is not adapted counts its pathway twice, so none "
+                "was written. Try a lower lr, in another folder."
+            )
+        say("Training did not improve on the starting weights, so they were kept. Try a lower lr.")
+        return
+    ace, stepper = ace_of(model), read_checkpoint(folder / CHECKPOINTS / "best_inference_ckpt.tar")["stepper"]
     weights = {key: value for key, value in stepper["step"]["module"].items() if key != "label_encoding"}
     ace.module.net.load_state_dict({key.removeprefix("module."): value for key, value in weights.items()})
     ace.describe_grid(type(ace.dataset_info).from_state(stepper["dataset_info"]))
-
-
-def _check_drivers(model: Emulator, pieces: list[Piece]) -> None:
-    for piece in pieces:
-        for name in model.drivers:
-            if piece.run[name].dims == ("time",):
-                values = piece.run[name].values[piece.span]
-                model.check_range(name, float(values.min()), float(values.max()))
+    say(f"Kept the weights of update {best:,}.")
 
 
 def _describe(piece: Piece) -> str:
@@ -205,40 +343,28 @@ def _describe(piece: Piece) -> str:
     return f"{piece.dates[0]} to {piece.dates[-1]} ({digest[:12]})"
 
 
-def _read_history(path: Path) -> pd.DataFrame:
-    rows = [json.loads(line) for line in path.read_text().splitlines()] if path.is_file() else []
-    table = (
-        pd.DataFrame(rows).reindex(columns=["step", *HISTORY]).rename(columns=HISTORY | {"step": "update"})
-    )
-    history = table.groupby("update").last().dropna(how="all")
-    losses = history["validation"].dropna()
-    history.attrs["best_update"] = int(losses.idxmin()) if len(losses) else 0
+def _history(metrics: Path, board: Scoreboard) -> pd.DataFrame:
+    rows = [json.loads(line) for line in metrics.read_text().splitlines()] if metrics.is_file() else []
+    losses = {row["step"]: row["train/mean/loss"] for row in rows if "train/mean/loss" in row}
+    history = board.table().rename_axis("update")
+    history.insert(0, "training_loss", pd.Series(losses, dtype=float))
+    history.attrs["best_update"] = board.best_update()
     return history
 
 
 @contextmanager
-def _fme_ranks() -> Iterator[None]:
-    """Let fme use all the ranks. At the end it parts them."""
-    distributed.singleton = None
-    try:
-        with distributed.Distributed.context():
-            yield
-    finally:
-        work_alone()
-
-
-@contextmanager
-def _log_to(path: Path, leading: bool) -> Iterator[None]:
-    """fme logs through the root logger, whose settings are put back afterwards."""
-    root = logging.getLogger()
-    handler = logging.FileHandler(path) if leading else logging.NullHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    before = root.level, root.handlers
-    root.handlers = [handler]
-    root.setLevel(logging.INFO)
+def _off_the_device(model: Emulator) -> Iterator[None]:
+    """The trainer has its own copy of the weights."""
+    home = next(model.parameters()).device
+    model.cpu()
     try:
         yield
     finally:
-        root.setLevel(before[0])
-        root.handlers = before[1]
-        handler.close()
+        model.to(home)
+
+
+def _say(log: Path, aloud: bool, line: str) -> None:
+    with log.open("a", encoding="utf-8") as file:
+        print(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}", file=file)
+    if aloud:
+        print(line, flush=True)

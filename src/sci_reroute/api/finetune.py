@@ -2,13 +2,14 @@
 
 from numbers import Real
 from os import PathLike
+from typing import Any
 
 import pandas as pd
 import torch
 import xarray as xr
 
 from sci_reroute.api.assess import keep_record
-from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
@@ -33,16 +34,17 @@ def finetune(
     updates: int = 1000,
     lr: float | None = None,
     batch_size: int | None = None,
-    optimizer: str = "soap",
+    optimizer: str | None = None,
     seed: int = 0,
     calibrate: bool = True,
-    validation: float | xr.Dataset = 0.15,
+    validation: float | xr.Dataset | None = None,
     skip_missing: bool = False,
     out: str | PathLike[str] | None = None,
     precision: Precision | None = "default",
     compile: bool | None = None,
     device: str | torch.device | None = None,
     progress: bool = True,
+    **family_options: Any,
 ) -> pd.DataFrame:
     """Train any emulator in place on rollouts of `horizon` steps, and keep the weights that validate best.
 
@@ -51,18 +53,27 @@ def finetune(
     Args:
         updates: optimiser steps. The learning rate warms up to `lr`, and decays to zero over them.
         batch_size: windows in each update: by default 16 for fields, and 128 with no space axes.
-        optimizer: "soap", or "adam", whose updates are cheaper but achieve less.
+        optimizer: "soap", the default, or "adam", whose updates are cheaper but achieve less.
         calibrate: first fit a gain on a rerouted model's pathway, and apply it if held-out data support it.
             False leaves the gains alone, as in the paper. `assess` reports the fit either way.
-        validation: the share of trajectories to hold out (of the time, if there is only one), or a Dataset.
+        validation: the share of trajectories to hold out (of the time, if there is only one), by default
+            0.15, or a Dataset.
         skip_missing: train around missing drivers instead of refusing them. Missing targets are always masked.
         out: a folder for checkpoints and the final model. The same call resumes from it.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
         compile: whether to compile the step. By default, only where the job is long enough to gain.
+        family_options: a family of emulator, such as ACE, has its own trainer, defaults and further options.
 
     Returns:
         The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept.
     """
+    arguments = dict(locals())
+    require_emulator(model)
+    if model.family is not None and model.family.holds(model):
+        return model.family.finetune(**arguments.pop("family_options"), **arguments)
+    if family_options:
+        raise ReRouteError(f"finetune has no option {next(iter(family_options))!r} for this emulator.")
+    optimizer, validation = optimizer or "soap", 0.15 if validation is None else validation
     trajectories = trajectories_for(model, data)
     if not isinstance(calibrate, bool):
         raise ReRouteError(f"Expected calibrate to be True or False, found {calibrate!r}.")

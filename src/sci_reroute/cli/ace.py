@@ -1,6 +1,6 @@
 """`reroute ace`: from an ACE checkpoint to a CO2 what-if."""
 
-import os
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,10 +37,10 @@ Checkpoint = Annotated[
     str, typer.Argument(help="A checkpoint file, the folder of a fine-tune, or a Hugging Face name.")
 ]
 Runs = Annotated[
-    list[Path], _option("A run: a folder of netCDF files, a file or a zarr store. Repeat for more.")
+    list[str], _option("A run: a folder of netCDF files, a file, a zarr store or a URL. Repeat for more.")
 ]
-Forcing = Annotated[Path, _option("The forcing: a folder of netCDF files, a file or a zarr store.")]
-Initial = Annotated[Path | None, _option("A file of starting states.", "the state in --data")]
+Forcing = Annotated[str, _option("The forcing: a folder of netCDF files, a file, a zarr store or a URL.")]
+Initial = Annotated[str | None, _option("A file or store of starting states.", "the state in --data")]
 Starts = Annotated[list[str] | None, _option("A starting date. Repeat for an ensemble.", "all in --initial")]
 Monthly = Annotated[int | None, _option("Start this many times, a month apart, from --start.")]
 Steps = Annotated[int | None, _option("How many steps to take.", "until the forcing ends")]
@@ -54,6 +54,7 @@ FormOption = Annotated[
 ]
 Acceleration = Annotated[Speed, _option("off runs the network exactly as fme wrote it.")]
 Updates = Annotated[int, _option("Optimiser steps.")]
+Memory = Annotated[float | None, _option("Gigabytes that training may use on a device.", "all that it has")]
 Horizon = Annotated[int, _option("Steps in each training window.")]
 
 
@@ -89,7 +90,7 @@ def check(
 @app.command()
 def pathway(
     checkpoint: Checkpoint,
-    data: Annotated[list[Path] | None, _option("A run whose mean state RRTMG gets. Repeat for more.")] = None,
+    data: Annotated[list[str] | None, _option("A run whose mean state RRTMG gets. Repeat for more.")] = None,
     out: Annotated[Path, _option("The file to write.")] = Path("pathway.json"),
     form: FormOption = Form.zonal,
     reference: Reference = None,
@@ -113,11 +114,17 @@ def finetune(
     ] = None,
     form: FormOption = Form.zonal,
     reference: Reference = None,
-    validation: Annotated[list[Path] | None, _option("A separate run to validate on.")] = None,
-    years: Annotated[str | None, _option("Years to train on, as in 1940-1995,2011.", "the paper's")] = None,
-    validation_years: Annotated[str | None, _option("Years to validate on.", "the paper's")] = None,
+    validation: Annotated[list[str] | None, _option("A separate run to validate on.")] = None,
+    years: Annotated[str | None, _option("Years to train on, as in 1940-1995,2011.", "Ai2's")] = None,
+    validation_years: Annotated[str | None, _option("Years to validate on.", "Ai2's")] = None,
     updates: Updates = 10_000,
-    batch_size: Annotated[int | None, _option("Windows in an update, over all ranks.", "2 a rank")] = None,
+    batch_size: Annotated[
+        int | None, _option("Windows in an update, over all ranks.", "2 a rank, if they fit")
+    ] = None,
+    memory: Memory = None,
+    free_run_days: Annotated[
+        float | None, _option("The length of the free runs that choose the weights.", "as long as a round")
+    ] = None,
     horizon: Horizon = 2,
     lr: Annotated[float, _option("The highest learning rate.")] = 3e-5,
     seed: int = 0,
@@ -141,7 +148,7 @@ def finetune(
     """Pin CO2, add its pathway, and fine-tune on factual data with fme's trainer."""
     from sci_reroute import ReRouted, ace
 
-    model = _load(checkpoint, trust, ocean)
+    model, say = _load(checkpoint, trust, ocean), _printer()
     builds = reroute and pathway is None and not isinstance(model, ReRouted)
     if not builds and (reference is not None or form != Form.zonal):
         raise ReRouteError("--form and --reference are for building a pathway, but none is being built.")
@@ -151,7 +158,7 @@ def finetune(
         model = ace.reroute(model, ace.co2_pathway(model, data, reference=reference, form=form.value))
     elif pathway is not None:
         model = ace.reroute(model, pathway)
-    history = ace.finetune(
+    ace.finetune(
         model,
         data,
         out,
@@ -170,15 +177,11 @@ def finetune(
         calibrate=calibrate,
         precision=_precision(acceleration),
         workers=workers,
+        memory=memory,
+        free_run_days=free_run_days,
         overrides=override or (),
     )
-    if len(losses := history["validation"].dropna()):
-        _say(
-            f"Validation loss: {losses.iloc[0]:.5g} at first, and {losses.iloc[1:].min():.5g} after training."
-        )
-        if not history.attrs["best_update"]:
-            _say("Training did not improve on the starting weights, so they were kept. Try a lower --lr.")
-    _say(f"Wrote {out / 'model.tar'}")
+    say(f"Wrote {out / 'model.tar'}")
 
 
 @app.command("what-if")
@@ -214,7 +217,7 @@ def what_if(
     from sci_reroute import ace
 
     starts = _starts(start, monthly_starts)
-    model = _load(run, trust, ocean)
+    model, say = _load(run, trust, ocean), _printer()
     answers = ace.what_if(
         model,
         data,
@@ -235,7 +238,7 @@ def what_if(
         precision=_precision(acceleration),
     )
     written = ", ".join(sorted(path.name for path in out.iterdir()))
-    _say(f"{next(iter(answers.values())).assessment}\nWrote {out}: {written}")
+    say(f"{next(iter(answers.values())).assessment}\nWrote {out}: {written}")
 
 
 @app.command()
@@ -293,6 +296,8 @@ def _precision(speed: Speed) -> Any:
     return None if speed == Speed.off else speed.value
 
 
-def _say(text: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        typer.echo(text)
+def _printer() -> Callable[[str], None]:
+    """Under torchrun, the leading rank alone prints."""
+    from sci_reroute.engine.ranks import Ranks
+
+    return typer.echo if Ranks().leading else lambda text: None

@@ -12,6 +12,7 @@ import xarray as xr
 from sci_reroute.data.files.lazy import Tile, elementwise, mosaic
 from sci_reroute.data.files.names import TIME, TRAJECTORY
 from sci_reroute.data.trajectories import MOST_BYTES_HELD
+from sci_reroute.errors import ReRouteError
 
 
 @dataclass
@@ -76,3 +77,17 @@ def _lay_out(trajectories: Sequence[Sequence[Piece]], name: str, length: int) ->
     sizes = {TRAJECTORY: len(trajectories), TIME: length} | space
     laid_out = mosaic(tiles, sizes, tiles[-1].variable.attrs)
     return laid_out if space else laid_out.load()
+
+
+def parse_years(text: str) -> set[int]:
+    years: set[int] = set()
+    for part in str(text).replace("\N{EN DASH}", "-").split(","):
+        ends = [end.strip() for end in part.split("-")]
+        if (
+            len(ends) > 2
+            or not all(end.isdecimal() and len(end) <= 4 for end in ends)
+            or int(ends[0]) > int(ends[-1])
+        ):
+            raise ReRouteError(f"Expected years such as 1940-1995,2011, found {text!r}.")
+        years.update(range(int(ends[0]), int(ends[-1]) + 1))
+    return years

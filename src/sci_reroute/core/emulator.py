@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from sci_reroute.core.channels import Channels, Statistics
+from sci_reroute.core.family import Family
 from sci_reroute.core.fields import Fields, lagged
 from sci_reroute.errors import ReRouteError, require_count
 
@@ -27,6 +28,8 @@ class Emulator(nn.Module):
         prescribed: variables whose values at t+1 are read from the data and given to `constrain`.
         constrain: `(predicted, before, prescribed, carry) -> outputs`, the second part of the step.
     """
+
+    family: Family | None = None
 
     def __init__(
         self,

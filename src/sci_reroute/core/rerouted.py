@@ -48,7 +48,7 @@ class ReRouted(Emulator):
             next_step=emulator.next_step,
             prescribed=emulator.prescribed,
         )
-        self.entry = entry
+        self.entry, self.family = entry, emulator.family
         self.rerouted = tuple(reference)
         self.pinned = Constants({name: _reference_value(name, value) for name, value in reference.items()})
         if isinstance(pathway, nn.Module):  # The pathway is known, so training leaves it alone.

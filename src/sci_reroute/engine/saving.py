@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import importlib
 import json
 from os import PathLike
 from pathlib import Path
@@ -29,6 +30,8 @@ from sci_reroute.errors import ReRouteError
 FORMAT = "sci-reroute model"
 VERSION = 1
 MANIFEST = "manifest.json"
+# The file that each family saves in a folder, and the module whose `load` reads a file of that kind.
+FAMILY_FILES = {"model.tar": "sci_reroute.ace"}
 
 
 def save(model: Emulator, folder: str | PathLike[str]) -> None:
@@ -37,6 +40,11 @@ def save(model: Emulator, folder: str | PathLike[str]) -> None:
         raise ReRouteError(f"Expected an Emulator to save, found {type(model).__name__}.")
     folder = Path(folder)
     previous = require_free_or_ours(folder)
+    if model.family is not None and model.family.holds(model):
+        model.family.save(model, folder)
+        for path in (folder / MANIFEST, _weights_file(folder, previous)) if previous else ():
+            path.unlink(missing_ok=True)
+        return
     weights = safetensors.torch.save(copy_for_disk(weights_of(model)))
     manifest = {"format": FORMAT, "version": VERSION, "sha256": hashlib.sha256(weights).hexdigest()}
     text = json.dumps(manifest | {"model": describe(model)}, indent=1)
@@ -51,13 +59,19 @@ def save(model: Emulator, folder: str | PathLike[str]) -> None:
 def load(
     folder: str | PathLike[str], emulator: Emulator | None = None, pathway: Pathway | None = None
 ) -> Emulator:
-    """Read what `save` wrote.
+    """Read what `save` wrote, or a family's own checkpoint.
 
     Built-in networks and pathways are rebuilt from the manifest. Pass any other in: `emulator` gives the
     architecture, and is copied rather than changed. Weights, normalisation, reference and gains are the
     saved ones.
     """
     folder = Path(folder)
+    for name, module in FAMILY_FILES.items() if not (folder / MANIFEST).exists() else ():
+        if (folder / name).is_file() or (folder.is_file() and folder.suffix == Path(name).suffix):
+            model = importlib.import_module(module).load(folder)
+            if pathway is not None:
+                _require_same_pathway(pathway, describe(model).get("pathway"))
+            return model
     manifest = _read_manifest(folder)
     file = _weights_file(folder, manifest)
     content = file.read_bytes() if file.is_file() else b""
@@ -123,12 +137,8 @@ def _rebuild(
         backbone = _rebuild(saved["backbone"], weights, f"{prefix}module.", given, None)
         drivers = list(saved["gains"])
         if saved["pathway"] is not None:
-            if pathway is not None and not (
-                isinstance(pathway, BuiltIn) and pathway.to_dict() == saved["pathway"]
-            ):
-                raise ReRouteError(
-                    "The model was saved with its built-in pathway, found another in pathway=."
-                )
+            if pathway is not None:
+                _require_same_pathway(pathway, saved["pathway"])
             pathway = BuiltIn.from_dict(saved["pathway"])
         elif pathway is None:
             raise ReRouteError(
@@ -170,6 +180,11 @@ def _rebuild_backbone(
             for name, key in statistics.keys.items():
                 statistics[name] = torch.empty_like(weights[f"{prefix}module.{kind}.{key}"])
     return model
+
+
+def _require_same_pathway(given: Any, saved: dict[str, Any] | None) -> None:
+    if not (isinstance(given, BuiltIn) and given.to_dict() == saved):
+        raise ReRouteError("The model was saved with its built-in pathway, found another in pathway=.")
 
 
 def _depth(description: dict[str, Any]) -> int:

@@ -103,14 +103,13 @@ class Benchmark:
     def pretrain(self) -> Path:
         if not self.pretrained.exists():
             ace.require_fme()
-            from sci_reroute.bench.climate.pretraining import Network, Phase, pretrain
+            from sci_reroute.bench.climate.pretraining import Network, pretrain
 
             names = variables.STATE, variables.DIAGNOSTICS, variables.FORCINGS, variables.NEXT_STEP
             network = Network(*names, self.size.width, self.size.blocks)
-            phases = [Phase(**dataclasses.asdict(phase)) for phase in self.size.pretraining]
-            runs = self._data(self.experiments.training())
+            runs, validation = map(self._data, (self.experiments.training(), self.experiments.validation()))
             with _timed(self.work / COST):
-                pretrain(network, runs, phases, self.pretrained)
+                pretrain(network, runs, validation, self.size.pretraining, self.pretrained)
         return self.pretrained
 
     def compute(self, names: Sequence[str]) -> dict[str, Any]:

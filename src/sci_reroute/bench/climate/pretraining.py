@@ -1,11 +1,8 @@
-"""Pretrain a small ACE-style emulator from scratch, and write it as an ordinary fme checkpoint.
+"""Pretrain a small ACE-style emulator from scratch: random weights, then a fine-tune for each phase."""
 
-fme builds the network and the step. The loop is this one, because on a CPU and a coarse grid fme's trainer
-spends more time on loading and on per-variable work than on the network, and has no SOAP.
-"""
-
-import logging
-from collections.abc import Callable, Sequence
+import dataclasses
+import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,20 +14,10 @@ import xarray as xr
 from fme.ace import Stepper, StepperConfig
 from fme.core.coordinates import HybridSigmaPressureCoordinate, LatLonCoordinates
 from fme.core.dataset_info import DatasetInfo
-from fme.core.device import get_device
-from torch import Tensor, nn
 
-import sci_reroute.ace.sfno  # noqa: F401 (it teaches `accelerate` the SFNO)
+from sci_reroute import ace
 from sci_reroute.ace.checkpoints import write_checkpoint
-from sci_reroute.ace.optimizing import UPDATES_BETWEEN_BASES
-from sci_reroute.data.trajectories import as_tensor
-from sci_reroute.engine.soap import Soap
-from sci_reroute.errors import ReRouteError
-from sci_reroute.fast import CompiledWhenItPays, Replayed, accelerate
-
-UPDATES_BETWEEN_CHECKPOINTS = 500
-
-log = logging.getLogger("sci_reroute")
+from sci_reroute.bench.climate.protocol import Training
 
 
 @dataclass(frozen=True)
@@ -45,115 +32,46 @@ class Network:
     blocks: int
 
 
-@dataclass(frozen=True)
-class Phase:
-    """Each setting means what it does in `finetune`."""
-
-    updates: int
-    horizon: int
-    batch_size: int
-    lr: float
-    zonal_weight: float = 0.0
-    noise: float = 0.0
-
-    def lr_at(self, update: int) -> float:
-        return self.lr * min(1, (update + 1) / (0.03 * self.updates), 1.5 * (1 - update / self.updates))
-
-
-class PackedRuns:
-    """Runs end to end in one normalised (time, channel, latitude, longitude) tensor.
-
-    The channels are the diagnostics, the state, then the forcings that the step from that time reads.
-    """
-
-    def __init__(self, network: Network, runs: Sequence[xr.Dataset]) -> None:
-        self.network = network
-        self.names = [*network.diagnostics, *network.state, *network.forcings]
-        lengths = [run.sizes["time"] for run in runs]
-        self.steps_left = torch.cat([torch.arange(length).flip(0) for length in lengths]).to(get_device())
-        grid = runs[0][network.state[0]]
-        self.values = torch.empty(sum(lengths), len(self.names), *grid.shape[1:], device=get_device())
-        self.mean, self.std, self.change = {}, {}, {}
-        for channel, name in enumerate(self.names):
-            series = [
-                as_tensor(run[name].variable, list(map(str, grid.dims))).to(self.values) for run in runs
-            ]
-            whole = [
-                each.expand(length, *grid.shape[1:]) for each, length in zip(series, lengths, strict=True)
-            ]
-            field = torch.cat(whole).double()
-            self.mean[name], self.std[name] = field.mean().item(), field.std().item()
-            self.change[name] = field.diff(dim=0)[self.steps_left[:-1] > 0].std().item()
-            field = field.roll(-1, 0) if name in network.next_step else field
-            self.values[:, channel] = (field - self.mean[name]) / self.std[name]
-        weights = torch.from_numpy(np.cos(np.deg2rad(grid[grid.dims[1]].to_numpy()))).to(self.values)
-        self.area = (weights / weights.mean())[:, None]
-        self.scale = self.values.new_tensor(
-            [self.change[name] / self.std[name] for name in network.state]
-        ).view(-1, 1, 1)
-
-    def loss(self, net: Callable[[Tensor], Tensor], starts: Tensor, phase: Phase) -> Tensor:
-        """The mean squared error of a rollout. A state's is in units of its typical one-step change."""
-        diagnostics, states = len(self.network.diagnostics), len(self.network.state)
-        sizes = [diagnostics, states, len(self.network.forcings)]
-        _, state, forcings = self.values[starts].split(sizes, 1)
-        # With gradients from the first step on, one compiled graph serves every step.
-        state = state.addcmul(torch.rand_like(state) - 0.5, self.scale, value=phase.noise).requires_grad_()
-        total = state.new_zeros(())
-        for step in range(1, phase.horizon + 1):
-            change, diagnosed = net(torch.cat([state, forcings], 1)).split([states, diagnostics], 1)
-            state = state.addcmul(change, self.scale)
-            true_diagnosed, true_state, forcings = self.values[starts + step].split(sizes, 1)
-            error = torch.cat([(state - true_state) / self.scale, diagnosed - true_diagnosed], 1)
-            squares = error.square().mean(-1, True) + phase.zonal_weight * error.mean(-1, True).square()
-            total = total + (squares * self.area).mean()
-        return total / phase.horizon
-
-
-def pretrain(network: Network, runs: Sequence[xr.Dataset], phases: Sequence[Phase], out: Path) -> None:
-    """Train on `runs`, on a GPU if there is one, and write the checkpoint `out`. The same call resumes."""
-    packed = PackedRuns(network, runs)
+def pretrain(
+    network: Network,
+    runs: Sequence[xr.Dataset],
+    validation: Sequence[xr.Dataset],
+    phases: Sequence[Training],
+    out: Path,
+) -> None:
+    """Train on `runs`, with cells weighted by area, and write the checkpoint `out`. The same call resumes."""
+    work, runs = out.with_suffix(".unfinished"), [run.load() for run in runs]
+    work.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
-    stepper = _new_stepper(packed, runs[0])
-    net, on_gpu = accelerate(stepper.modules[0].module), packed.values.is_cuda
-    optimizer = Soap(list(net.parameters()), replay=on_gpu, between_bases=UPDATES_BETWEEN_BASES)
-    restart, done = out.with_suffix(".unfinished"), 0
-    if restart.exists():
-        weights, moments, done = torch.load(restart, packed.values.device, weights_only=True)
-        net.load_state_dict(weights)
-        optimizer.load_moments(moments)
-
-    schedule = [(phase, update) for phase in phases for update in range(phase.updates)]
-    calls = sum(phase.horizon for phase, _ in schedule)
-    forward = net if on_gpu else CompiledWhenItPays(net, calls)
-    usable = {phase.horizon: (packed.steps_left >= phase.horizon).nonzero()[:, 0] for phase in phases}
-
-    def differentiate(phase: Phase) -> Tensor:
-        chosen = torch.randint(len(usable[phase.horizon]), (phase.batch_size,), device=packed.values.device)
-        net.zero_grad(set_to_none=False)
-        loss = packed.loss(forward, usable[phase.horizon][chosen], phase)
-        loss.backward()
-        nn.utils.clip_grad_norm_(net.parameters(), 1.0)
-        return loss.detach()
-
-    find_gradients, losses = Replayed(differentiate) if on_gpu else differentiate, []
-    for number, (phase, update) in enumerate(schedule[done:], done + 1):
-        torch.manual_seed(number)
-        losses.append(find_gradients(phase))
-        optimizer.param_groups[0].update(lr=phase.lr_at(update), count=number - 1)
-        optimizer.step()
-        if number % UPDATES_BETWEEN_CHECKPOINTS == 0 or number == len(schedule):
-            if not (loss := torch.stack(losses).mean()).isfinite():
-                raise ReRouteError(f"Expected a finite loss in pretraining, found {loss} by update {number}.")
-            log.info("Pretraining: update %d of %d, loss %.4f", number, len(schedule), loss)
-            losses.clear()
-            write_checkpoint((net.state_dict(), optimizer.moments(), number), restart)
-    write_checkpoint({"stepper": stepper.get_state()}, out)
-    restart.unlink(missing_ok=True)
+    write_checkpoint({"stepper": _new_stepper(network, runs).get_state()}, work / "random.tar")
+    model = ace.load(work / "random.tar")
+    for number, phase in enumerate(phases):
+        ace.finetune(
+            model,
+            runs,
+            work / f"phase-{number}",
+            validation=list(validation),
+            **dataclasses.asdict(phase),
+            optimizer="soap",
+            cell_weights=None,
+            free_run_days=0,
+            assess=False,
+            seed=number,
+            overrides=["optimization.max_grad_norm=1"],
+            workers=0,
+            progress=False,
+        )
+    ace.save(model, out)
+    shutil.rmtree(work)
 
 
-def _new_stepper(packed: PackedRuns, data: xr.Dataset) -> Stepper:
-    network = packed.network
+def _new_stepper(network: Network, runs: Sequence[xr.Dataset]) -> Stepper:
+    data, means, stds, changes = runs[0], {}, {}, {}
+    for name in (*network.state, *network.diagnostics, *network.forcings):
+        values = np.concatenate([run[name].values.ravel() for run in runs])
+        means[name], stds[name] = float(values.mean(dtype=float)), float(values.std(dtype=float))
+    for name in network.state:
+        changes[name] = float(np.concatenate([run[name].diff("time") for run in runs]).std(dtype=float))
     builder = {
         "embed_dim": network.width,
         "num_layers": network.blocks,
@@ -170,11 +88,8 @@ def _new_stepper(packed: PackedRuns, data: xr.Dataset) -> Stepper:
         "next_step_forcing_names": list(network.next_step),
         "residual_prediction": {"normalized": True},
         "normalization": {
-            "network": {"means": packed.mean, "stds": packed.std},
-            "residual": {
-                "means": packed.mean,
-                "stds": packed.std | {name: packed.change[name] for name in network.state},
-            },
+            "network": {"means": means, "stds": stds},
+            "residual": {"means": means, "stds": stds | changes},
         },
     }
     config = dacite.from_dict(StepperConfig, {"step": {"type": "single_module", "config": step}})

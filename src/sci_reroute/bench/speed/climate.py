@@ -155,7 +155,14 @@ class Finetune(_Climate):
                 self.evidence["gradients"] = gradients[:: 1 + len(gradients) // 10**7].cpu().numpy()
 
         with register_optimizer_step_pre_hook(keep_gradients), register_optimizer_step_post_hook(self.tick):
-            options |= {"updates": count, "batch_size": 2, "horizon": 2, "assess": False, "progress": False}
+            options |= {
+                "updates": count,
+                "batch_size": 2,
+                "horizon": 2,
+                "assess": False,
+                "free_run_days": 0,
+                "progress": False,
+            }
             self.history = ace.finetune(ace.load(self.checkpoint), self.data, self.out, **options)
 
     def loss(self) -> float:

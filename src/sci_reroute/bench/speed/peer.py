@@ -18,8 +18,8 @@ from fme.core.dataset_info import DatasetInfo
 from fme.core.timing import GlobalTimer
 
 from sci_reroute.ace import recipe
-from sci_reroute.ace.checkpoints import work_alone
 from sci_reroute.ace.emulator import ace_of
+from sci_reroute.ace.internals import work_alone
 
 __all__ = ["Stepper", "infer", "stock_step", "write_untrained"]
 

@@ -1,0 +1,39 @@
+"""`rr.ace.finetune`: `rr.finetune` with the settings of a real fine-tune of ACE."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+
+from sci_reroute.ace.plugin import step_of
+from sci_reroute.ace.reading import Data
+from sci_reroute.api import finetune as general
+from sci_reroute.core.emulator import Emulator
+
+
+def finetune(
+    model: Emulator,
+    data: Data | Sequence[Data],
+    out: str | PathLike[str],
+    *,
+    horizon: int = 2,
+    updates: int = 10_000,
+    cell_weights: Any = 1,
+    **options: Any,
+) -> pd.DataFrame:
+    """Train an ACE model in place, rerouted or not, into `out/model.tar`. The same call resumes.
+
+    Every cell counts alike, as in Ai2's training, unless `cell_weights=None` weights them by area. The
+    options are those of `rr.finetune` and of `sci_reroute.ace.training.train`.
+
+    Returns:
+        The "training" and "validation" losses and the "climate_error" of a free run, by update.
+        `.attrs["best_update"]` is the one that was kept.
+    """
+    step_of(model)  # Refuses a model that fme's files cannot hold.
+    runs: Any = data
+    history = general.finetune(
+        model, runs, horizon, updates=updates, out=out, cell_weights=cell_weights, **options
+    )
+    return history.rename(columns=lambda name: name.removesuffix("_loss"))
