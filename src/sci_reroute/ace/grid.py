@@ -50,6 +50,9 @@ class Grid:
         rows, columns = info.img_shape
         return Grid((rows, columns), lat, lon, weights / weights.sum(), ak, bk, info.timestep)
 
+    def steps_in(self, days: float) -> int:
+        return round(timedelta(days=days) / self.timestep)
+
     def orient(self, data: xr.Dataset) -> xr.Dataset:
         """The same values in the checkpoint's order of latitudes and longitudes. Another grid is refused."""
         lat, lon = find_axis(data, LAT), find_axis(data, LON)

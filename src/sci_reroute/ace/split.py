@@ -33,7 +33,8 @@ def split_times(
     for purpose, wanted, among in (("train", asked, runs), ("validate", checked, held_out or runs)):
         if wanted is not None and not any(wanted & _years_of(run) for run in among):
             raise _too_short(purpose, horizon, among)
-    training, validation = [], []
+    training: list[Piece] = []
+    validation: list[Piece] = []
     for run in held_out:
         validation += _stretches(run, (checked or set()) & _years_of(run) or _years_of(run), horizon)
     for run in runs:

@@ -160,9 +160,7 @@ def train(
         if updates:
             free_runs = None
             if free_run_days != 0:
-                steps = free_run_days and max(
-                    1, round(free_run_days * 86400 / ace.grid.timestep.total_seconds())
-                )
+                steps = None if free_run_days is None else max(1, ace.grid.steps_in(free_run_days))
                 budget = updates // recipe.rounds * recipe.batch_size * horizon
                 free_runs = FreeRuns(model, validating, steps, budget, ranks)
             with _off_the_device(model), torch.random.fork_rng([]):

@@ -289,7 +289,7 @@ def _steps(model: Any, steps: int | None, days: int | None) -> int | None:
     if steps is not None:
         raise ReRouteError("Expected --steps or --days, found both.")
     require_count(days, "--days")
-    return round(days * 86400 / ace_of(model).grid.timestep.total_seconds())
+    return ace_of(model).grid.steps_in(days)
 
 
 def _precision(speed: Speed) -> Any:
