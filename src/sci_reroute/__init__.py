@@ -58,6 +58,8 @@ __all__ = ["ReRouteError", "ace", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("sci-reroute")
     if name == "ace":
         return importlib.import_module(f"{__name__}.ace")
     if name not in _HOMES:

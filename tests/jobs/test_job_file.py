@@ -111,7 +111,7 @@ def test_any_text_is_read_or_refused(tmp_path, text):
         ({"pathway": {"log_ratio": {"b": {"x": 2}}}}, "pathway: .*above zero"),
         ({"pathway": None}, "pathway: this field is required"),
         ({"training": {"horizon": 50}}, "training: Windows of 50 steps"),
-        ({"queries": {"q": {"set": {"b": "0:1:20000"}}}}, r"queries\.q\.set\.b: .*10,000 points"),
+        ({"queries": {"q": {"set": {"b": "0:1:2000000"}}}}, r"queries\.q\.set\.b: .*1,000,000 points"),
         ({"queries": {"q": {"set": {"b": "0:1:10000"}, "steps": 10**6}}}, "10,000,000,000 steps"),
         ({"queries": {"q": {"set": {"b": "0:1:1000"}, "steps": 1000}}}, "rows of CSV"),
         ({"queries": {"q": {"set": {"b": 1}, "start": 99}}}, r"queries\.q: Expected start"),

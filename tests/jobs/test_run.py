@@ -10,7 +10,6 @@ from toys import relax, relaxation_data
 
 import sci_reroute as rr
 from sci_reroute.engine.checkpoints import Checkpoints
-from sci_reroute.jobs import finished
 from sci_reroute.jobs.folder import RunFolder
 
 QUERY = {"queries": {"high": {"set": {"b": 0.9}, "steps": 3}}}
@@ -24,7 +23,7 @@ def trained(tmp_path_factory):
     training = {"updates": 250, "lr": 0.03, "batch_size": 32}
     queries = {"high": {"set": {"b": "90 cm"}}}
     return folder / "job-run", reroute(
-        "run", write_job(folder, emulator=emulator, training=training, queries=queries)
+        "run", write_job(folder, emulator=emulator, training=training, queries=queries, keep_data=True)
     )
 
 
@@ -155,8 +154,7 @@ def test_two_commands_cannot_write_to_one_run(run):
         reroute("what-if", run, "--set", "b=0")
 
 
-def test_fields_too_large_to_keep_are_read_where_they_are(tmp_path, monkeypatch, blank_reports):
-    monkeypatch.setattr(finished, "MOST_BYTES_KEPT", 0)
+def test_fields_are_read_where_they_are(tmp_path, blank_reports):
     data = relaxation_data(6, 4).drop_vars("y")
     data.assign(x=data["x"] + xr.DataArray([0, 1, 2], dims="depth")).to_netcdf(tmp_path / "fields.nc")
     emulator = JOB["emulator"] | {"network": "mlp"}

@@ -60,7 +60,7 @@ def test_settings(text, expected):
         (["T=20 degC, 30"], "a unit after every value"),
         (["T=nan"], "expected a number"),
         (["T=0:1:0.1"], "FIRST:LAST:COUNT"),
-        (["T=0:1:999999999999"], "10,000 points"),
+        (["T=0:1:999999999999"], "1,000,000 points"),
         (["T=0:1:200", "m=0:1:200"], "found 40,000"),
         (["T=T + m"], "of 'T' alone"),
         (["T=__import__('os').system(T)"], "one of the functions"),

@@ -153,7 +153,9 @@ def what_if(
                 made, earlier = ([path.name for path in results.outputs_in(each)] for each in (folder, out))
                 ledger.publish(STAGE, STAGE, dict.fromkeys([*made, results.QUESTION], ""), replaced=earlier)
         ranks.barrier()
-        return results.open_results(out)
+        answers = results.open_results(out)
+        ledger.on_leader(lambda: ledger.release(STAGE))
+    return answers
 
 
 def _name_models(model: Emulator, baseline: Emulator | None) -> dict[str, Emulator]:
@@ -239,11 +241,10 @@ def _claim(ledger: Ledger, question: dict[str, Any], overwrite: bool) -> Path:
     folder = ledger.path
     if (folder / results.TIME_MEANS).exists() and (folder / results.QUESTION).is_file():
         results.read_settings(folder / results.QUESTION)  # Only our own results are ever replaced.
-        folder = ledger.draft(STAGE)
-        if not (overwrite or results.outputs_in(folder)):
-            raise ReRouteError(
-                f"{ledger.path} holds a finished run. Choose another --out, or pass --overwrite."
-            )
+        if overwrite or results.outputs_in(ledger.draft(STAGE)):
+            folder = ledger.draft(STAGE)
+        elif STAGE not in ledger.claims:  # Or else its call was stopped at the very end.
+            raise ReRouteError(f"{folder} holds a finished run. Choose another --out, or pass --overwrite.")
     asked = folder / results.QUESTION
     recorded = results.read_settings(asked) if asked.is_file() else None
     ledger.claim(STAGE, question, results.outputs_in(folder), REMEDY, overwrite, recorded)

@@ -1,9 +1,11 @@
 """Puts the commands together."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+import sci_reroute
 from sci_reroute.cli import ace, advection_diffusion, climate, cyclones, jobs, speed, trust
 from sci_reroute.errors import ReRouteError
 
@@ -28,6 +30,21 @@ app.add_typer(demo, name="demo")
 app.add_typer(ace.app, name="ace")
 app.add_typer(cyclones.app, name="cyclones")
 app.add_typer(bench, name="bench")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"reroute {sci_reroute.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -62,6 +62,9 @@ def check(job: JobFile, as_json: AsJson = False) -> None:
 def run(
     job: JobFile,
     out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="JOB-run")] = None,
+    keep_data: Annotated[
+        bool, typer.Option("--keep-data", help="Copy the data into the run folder, so that it works alone.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train, answer the job's queries and write their reports. Run again, it redoes only what changed."""
@@ -72,7 +75,7 @@ def run(
         parsed, origin = read_job(job)
         from sci_reroute.jobs.running import run_job
 
-        return run_job(parsed, origin, out)
+        return run_job(parsed, origin, out, keep_data)
 
     _perform(work, printing.answered, as_json)
 

@@ -95,6 +95,10 @@ class Ledger:
     def stages(self) -> dict[str, Stage]:
         return self._entries.stages
 
+    @property
+    def claims(self) -> dict[str, Claim]:
+        return self._entries.claims
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Refuses a second writer at once. The system frees the lock of a job that is killed."""
@@ -136,7 +140,7 @@ class Ledger:
         Work from other inputs is refused and kept, or with `overwrite` discarded. A call that overwrites goes
         on only from itself. `recorded` are the work's inputs where its own files hold them, as in version 1.
         """
-        inputs, earlier = json.loads(json.dumps(inputs)), self._entries.claims.get(name)
+        inputs, earlier = json.loads(json.dumps(inputs)), self.claims.get(name)
         if work := [path for path in work if path.exists()]:
             if recorded is None:
                 if earlier is None:
@@ -155,9 +159,14 @@ class Ledger:
                 for path in work:
                     self.discard(path)
                 work = []
-        self._entries.claims[name] = Claim(inputs, overwrite or bool(work and earlier and earlier.overwrite))
+        self.claims[name] = Claim(inputs, overwrite or bool(work and earlier and earlier.overwrite))
         self.write()
         return bool(work)
+
+    def release(self, name: str) -> None:
+        """The call that claimed this work has come to its end."""
+        self.claims.pop(name, None)
+        self.write()
 
     def draft(self, key: str) -> Path:
         """The folder in which the stage with this key is made. What a stopped job left there is kept."""

@@ -184,7 +184,7 @@ class NetCDFStore(FileStore):
     file: netCDF4.Dataset | None = None
 
     def create(self) -> None:
-        with _writing():
+        with netcdf_writing():
             for index, arm in enumerate(self.labeller.arms):
                 self.coordinates(arm).to_netcdf(self.path, "a" if index else "w", group=arm, engine="netcdf4")
             self.file = file = netCDF4.Dataset(self.path, "a")
@@ -215,13 +215,13 @@ class NetCDFStore(FileStore):
 
     def write(self, records: Chunk) -> None:
         assert self.file is not None
-        with _writing():
+        with netcdf_writing():
             super().write(records)
             self.file.sync()
 
     def commit(self, status: dict[str, Any]) -> None:
         assert self.file is not None
-        with _writing():
+        with netcdf_writing():
             self.file.setncattr(STATUS, json.dumps(status))
             self.file.sync()
 
@@ -232,7 +232,7 @@ class NetCDFStore(FileStore):
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
+def netcdf_writing() -> Iterator[None]:
     """netCDF keeps the system's reason to itself."""
     try:
         yield

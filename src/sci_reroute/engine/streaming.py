@@ -100,6 +100,7 @@ class FileRun:
         self.ledger = Ledger(path.parent, home=home_of(path), discard=retire)
         self.restart = self.ledger.home / RESTART
         self._resumable = [each for each in list[object](observers) if isinstance(each, Resumable)]
+        labels = self.store.coordinates(labeller.arms[-1])
         self.inputs = {
             "weights": hash_tensors(weights_of(rollout.model)),
             "data or intervention": forcing.fingerprint,
@@ -109,7 +110,7 @@ class FileRun:
                 hash_tensors({"": torch.tensor(recorder.stops)}),
             ],
             "observers": len(observers),
-            "labels": key_of(*(str(self.store.coordinates(arm).to_dict()) for arm in labeller.arms)),
+            "labels": key_of({str(name): str(x.values.tolist()) for name, x in labels.coords.items()}),
         }
 
     def run(self, overwrite: bool, progress: bool, restart_seconds: float) -> Opened:

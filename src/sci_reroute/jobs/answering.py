@@ -28,6 +28,7 @@ from sci_reroute.engine.rollout import BlowUp
 from sci_reroute.engine.stores import STORABLE_NAME
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.probing import behaviour_key
 from sci_reroute.jobs.scenarios import read_scenario
 from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Query, Source, Training
 from sci_reroute.jobs.settings import read_settings
@@ -46,6 +47,7 @@ class Models:
     baseline: Emulator | None
     data: xr.Dataset  # What they were trained on, and how.
     training: Training
+    own_code: bool = False
 
 
 class Question:
@@ -91,6 +93,11 @@ class Question:
             self.query.given("set", "trajectories", "sensitivity", *ROLLOUT_FIELDS), self.format, files
         )
 
+    def behaviour_keys(self, models: Models) -> list[str]:
+        """Hashes of what a user's code does on this query, which the hashes of its files may not show."""
+        asked = [model for model in (models.rerouted, models.baseline) if model and models.own_code]
+        return [behaviour_key(model, self.forcing) for model in asked]
+
     def assess(self, model: Emulator) -> Assessment:
         with self.origin.at(*self.address):
             return assess(model, self.data, self.do, **self.query.given("steps", "start"))
@@ -99,7 +106,12 @@ class Question:
         """Write NAME.csv or NAME.nc, and NAME.html, into `folder`. Returns a summary as JSON data."""
         folder.mkdir(exist_ok=True)
         with self.origin.at(*self.address):
-            if self.format == "netcdf" and self.bytes > (free := shutil.disk_usage(folder).free):
+            stopped = any(folder.iterdir())  # Then its results may have their room already.
+            if (
+                self.format == "netcdf"
+                and not stopped
+                and self.bytes > (free := shutil.disk_usage(folder).free)
+            ):
                 raise ReRouteError(
                     f"The results need {self.bytes / 1e9:,.1f} GB, found {free / 1e9:,.1f} GB free. "
                     "Keep less with every, mean, variables or trajectories."
@@ -148,9 +160,13 @@ class Question:
         return what_if(model, self.data, self.do, **options)
 
     def _mean_effect(self, answer: Answer, given: int) -> dict[str, Any]:
-        """Over all but the sweep, and without the `given` starting state."""
-        effect = answer.effect.isel({TIME: slice(given, None)}, missing_dims="ignore")
-        means = effect.astype(float).mean([dim for dim in effect.dims if dim not in self.sweep]).compute()
+        """Each run over its own steps, without the `given` starting state, and then over all but the sweep."""
+        effect = answer.effect.isel({TIME: slice(given, None)}, missing_dims="ignore").astype(float)
+        if "steps_averaged" in effect.coords:
+            effect = effect.weighted(effect["steps_averaged"].compute()).mean(TIME)
+        elif TIME in effect.dims:
+            effect = effect.mean(TIME)
+        means = effect.mean([dim for dim in effect.dims if dim not in self.sweep]).compute()
         return {
             str(name): values.astype(object).where(np.isfinite(values), None).values.tolist()
             for name, values in means.items()
@@ -168,7 +184,9 @@ class Question:
         cells = math.prod(trajectories.grid)
         if query.mean is None:  # Before the drivers are read, which takes a while for a large sweep.
             self._check_rows(steps // query.every * cells)
-        forcing = Forcing(model, trajectories, self.do, query.steps, query.start, ragged=query.steps is None)
+        self.forcing = forcing = Forcing(
+            model, trajectories, self.do, query.steps, query.start, ragged=query.steps is None
+        )
         records = len(Recorder(forcing.times, model.lead, model.outputs, query.every, query.mean).times)
         self._check_rows(rollouts * records * cells)
         self.bytes = (

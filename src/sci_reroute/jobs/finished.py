@@ -9,19 +9,21 @@ from pydantic import Field
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files.sources import reading
-from sci_reroute.data.trajectories import Trajectories
+from sci_reroute.data.trajectories import MOST_BYTES_HELD, Trajectories
 from sci_reroute.engine.ledger import hash_file, key_of
 from sci_reroute.engine.saving import load
+from sci_reroute.engine.stores import netcdf_writing
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.answering import ANSWERS, Models, Question
 from sci_reroute.jobs.folder import LEDGER, RunFolder
 from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.probing import behaves_as_recorded
 from sci_reroute.jobs.schema import EmulatorSection, NewQuery, PythonName, Section, Source, Training
 from sci_reroute.jobs.study import call_factory, open_source, source_key
 from sci_reroute.jobs.user_code import UserCode
 
 FINISHED, MODELS, DATA = "setup", "models", "data.nc"
-MOST_BYTES_KEPT = 2**28
+BEHAVIOUR = "behaviour"
 
 
 class Setup(Section):
@@ -43,7 +45,7 @@ def ask(run: Path, query: NewQuery, out: Path | None, trust_code: bool) -> dict[
     setup = read_setup(folder)
     rerouted, baseline = load_models(folder, setup, trust_code)
     data = xr.Dataset() if query.data and not query.sensitivity else load_data(folder, setup)
-    models = Models(rerouted, baseline, data, setup.training)
+    models = Models(rerouted, baseline, data, setup.training, bool(setup.code))
     question = Question(query, models.rerouted, data, setup.data, Origin())
     drivers = re.sub(r"[^\w+]", "_", "+".join(question.do))[:60]
     name = query.name or f"what-if-{drivers}-{question.key()[:8]}"
@@ -61,16 +63,14 @@ def answer_in(folder: RunFolder, name: str, question: Question, models: Models, 
         return question.answer(models, name, draft / ANSWERS, provenance) | {"models": key}
 
     stage = f"{ANSWERS}/{name}"
-    redone = folder.ensure(stage, key_of(stage, key, question.key()), write)
+    redone = folder.ensure(stage, key_of(stage, key, question.key(), *question.behaviour_keys(models)), write)
     files = [str(folder.path / file) for file in folder.stages[stage].files]
     return folder.stages[stage].facts | {"files": files, "redone": redone}
 
 
-def keep_data(trajectories: Trajectories, draft: Path) -> dict[str, Any]:
-    """Copy the emulator's variables into the run, so that it can travel alone. Large data stay where they are."""
+def copy_data(trajectories: Trajectories, draft: Path) -> dict[str, Any]:
+    """Copy the emulator's variables into the run, so that it can travel alone."""
     used = trajectories.data[list(dict.fromkeys(source.variable for source in trajectories.sources.values()))]
-    if used.nbytes > MOST_BYTES_KEPT:
-        return {}
     kept = used.drop_encoding().drop_attrs(deep=False).copy()
     for variable in kept.variables.values():
         variable.attrs = {
@@ -79,7 +79,12 @@ def keep_data(trajectories: Trajectories, draft: Path) -> dict[str, Any]:
     # netCDF forbids some names that a table's header may have, such as a/b.
     awkward = [name for name in map(str, kept.variables) if not name.isidentifier()]
     renamed = {f"renamed_{index}": name for index, name in enumerate(awkward)}
-    kept.rename({name: alias for alias, name in renamed.items()}).to_netcdf(draft / DATA, engine="netcdf4")
+    if kept.nbytes > MOST_BYTES_HELD:
+        kept = kept.chunk("auto")
+    with netcdf_writing():
+        kept.rename({name: alias for alias, name in renamed.items()}).to_netcdf(
+            draft / DATA, engine="netcdf4"
+        )
     return {"renamed": renamed}
 
 
@@ -113,6 +118,13 @@ def load_models(folder: RunFolder, setup: Setup, trust_code: bool) -> tuple[Emul
         pathway = code.function(setup.function) if setup.function else None
     rerouted = load(folder.inside(f"{MODELS}/rerouted"), emulator, pathway)
     baseline = load(folder.inside(f"{MODELS}/baseline"), emulator) if "baseline" in setup.models else None
+    for name, model in (("rerouted", rerouted), ("baseline", baseline)):
+        recorded = model and named and folder.stages[name].facts.get(BEHAVIOUR)
+        if model and recorded and not behaves_as_recorded(model, recorded):
+            raise ReRouteError(
+                f"Expected {' and '.join(named)} to compute what it did in training, found other values. "
+                "A file or a package that it reads has changed. Put that back, or run the job again."
+            )
     return rerouted, baseline
 
 
@@ -130,7 +142,8 @@ def load_data(folder: RunFolder, setup: Setup) -> xr.Dataset:
         if source_key(setup.data, origin) != setup.data_key:
             raise ReRouteError(f"{setup.data.path} changed after training.")
         return open_source(setup.data, origin)
-    except ReRouteError as error:
+    except (ReRouteError, OSError) as error:
         raise ReRouteError(
-            f"The run's data were too large to keep in it, and {error} Name them with --data."
+            f"The run holds no copy of its data, and cannot use the originals: {error} Name them with --data, "
+            "or run the job again. With --keep-data, a run works without them."
         ) from None

@@ -56,9 +56,11 @@ class RunFolder(Ledger):
         ]
         self.publish(name, key, {path.as_posix(): hash_file(draft / path) for path in kept}, facts)
 
-    def ensure(self, name: str, key: str, write: Callable[[Path], dict[str, Any]]) -> bool:
+    def ensure(
+        self, name: str, key: str, write: Callable[[Path], dict[str, Any]], redo: bool = False
+    ) -> bool:
         """`make`, unless the stage is current and in today's format. Says whether it ran."""
-        current = self.is_current(name, key) and not self.is_old(name)
+        current = not redo and self.is_current(name, key) and not self.is_old(name)
         log.info("%s: %s", name, "up to date" if current else "working")
         if not current:
             self.make(name, key, write)

@@ -46,7 +46,7 @@ class Origin:
         try:
             yield
         except ReRouteError as error:
-            raise ReRouteError(self._place(address) + str(error)) from error.__cause__
+            raise type(error)(self._place(address) + str(error)) from error.__cause__
         except OSError as error:
             raise ReRouteError(self._place(address) + _describe_os_error(error)) from None
 

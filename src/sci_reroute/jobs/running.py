@@ -13,9 +13,10 @@ from sci_reroute.engine.preflight import running
 from sci_reroute.engine.saving import load, save
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.answering import ANSWERS, Models, Question
-from sci_reroute.jobs.finished import FINISHED, MODELS, answer_in, keep_data
+from sci_reroute.jobs.finished import BEHAVIOUR, DATA, FINISHED, MODELS, answer_in, copy_data
 from sci_reroute.jobs.folder import RunFolder
 from sci_reroute.jobs.origin import Origin
+from sci_reroute.jobs.probing import behaves_as_recorded, record_behaviour
 from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Job
 from sci_reroute.jobs.study import Study, source_key
 from sci_reroute.trust import record
@@ -47,7 +48,7 @@ def check_job(job: Job, origin: Origin) -> dict[str, Any]:
     }
 
 
-def run_job(job: Job, origin: Origin, out: Path | None = None) -> dict[str, Any]:
+def run_job(job: Job, origin: Origin, out: Path | None = None, keep_data: bool = False) -> dict[str, Any]:
     if not job.pathway:
         with origin.at("pathway"):
             raise ReRouteError(
@@ -58,7 +59,7 @@ def run_job(job: Job, origin: Origin, out: Path | None = None) -> dict[str, Any]
     folder = RunFolder(out or origin.resolve(job.out or f"{Path(origin.title).stem}-run"), create=True)
     with folder.locked():
         training = _Training(study, folder)
-        models = training.run()
+        models = training.run(keep_data or job.keep_data)
         current = folder.stages[FINISHED].key
         answers = {
             name: answer_in(folder, name, question, models, current) for name, question in questions.items()
@@ -90,8 +91,9 @@ class _Training:
         self.study, self.folder = study, folder
         self.summaries: dict[str, dict[str, Any]] = {}
         self.keys: dict[str, str] = {}
+        self.behaviours: list[dict[str, Any]] = []
 
-    def run(self) -> Models:
+    def run(self, keep_data: bool) -> Models:
         study, job = self.study, self.study.job
         assert job.pathway
         section, emulator = job.emulator, study.emulator
@@ -123,28 +125,41 @@ class _Training:
             "function": job.pathway.function,
             "code": study.code.hashes(),
         }
-        self.folder.ensure(FINISHED, key_of(self.keys), lambda draft: keep_data(study.trajectories, draft))
+        key = key_of(self.keys, *self.behaviours)
+        self.folder.ensure(
+            FINISHED,
+            key,
+            lambda draft: copy_data(study.trajectories, draft) if keep_data else {},
+            redo=FINISHED in self.folder.stages and (DATA in self.folder.stages[FINISHED].files) != keep_data,
+        )
         self.folder.note(FINISHED, setup)
-        return Models(rerouted, baseline, study.data, job.training)
+        return Models(rerouted, baseline, study.data, job.training, bool(study.code.modules))
 
     def _train(self, name: str, key: str, model: Emulator, options: dict[str, Any]) -> Emulator:
-        study = self.study
+        study, folder = self.study, self.folder
+        own_code = study.job.emulator.factory or (name == "rerouted" and study.pathway_key)
 
-        def save_again(draft: Path) -> dict[str, Any]:
-            save(self._load(name), draft / MODELS / name)
-            return self.folder.stages[name].facts
+        def keep(trained: Emulator, draft: Path, facts: dict[str, Any]) -> dict[str, Any]:
+            save(trained, draft / MODELS / name)
+            return facts | ({BEHAVIOUR: record_behaviour(trained, study.windows)} if own_code else {})
 
         def train(draft: Path) -> dict[str, Any]:
             with study.origin.at(*(("emulator", "pretraining") if name == "pretrained" else ("training",))):
                 history = finetune(model, study.data, out=draft / "scratch", **options)
-            save(model, draft / MODELS / name)
-            return {"validation_loss": float(history["validation_loss"].min())}
+            return keep(model, draft, {"validation_loss": float(history["validation_loss"].min())})
 
-        self.keys[name] = key_of(name, key, options)
-        if self.folder.is_current(name, self.keys[name]) and self.folder.is_old(name):
-            self.folder.make(name, self.keys[name], save_again)
-        redone = self.folder.ensure(name, self.keys[name], train)
-        self.summaries[name] = self.folder.stages[name].facts | {"redone": redone}
+        key = self.keys[name] = key_of(name, key, options)
+        changed = False
+        if folder.is_current(name, key):
+            facts = folder.stages[name].facts
+            if folder.is_old(name):  # Saving it again drops its rows.
+                folder.make(name, key, lambda draft: keep(self._load(name), draft, facts))
+            elif BEHAVIOUR in facts:
+                changed = not behaves_as_recorded(self._load(name), facts[BEHAVIOUR])
+        redone = folder.ensure(name, key, train, redo=changed)
+        facts = folder.stages[name].facts
+        self.summaries[name] = {"validation_loss": facts["validation_loss"], "redone": redone}
+        self.behaviours += [facts[BEHAVIOUR]] if BEHAVIOUR in facts else []
         return self._load(name)
 
     def _load(self, name: str) -> Emulator:

@@ -218,6 +218,7 @@ class Job(Section):
     training: Training = Training()
     queries: Annotated[dict[FileName, Query], Field(max_length=MOST_QUERIES)] = {}
     out: Text | None = None
+    keep_data: bool = False
 
     @model_validator(mode="after")
     def _distinct_queries(self) -> Self:

@@ -13,10 +13,10 @@ from sci_reroute.core.expression import MOST_CHARACTERS, Expression
 from sci_reroute.core.numerals import NUMBER, tabulated
 from sci_reroute.data import units
 from sci_reroute.data.files.names import find_name
+from sci_reroute.data.intervention import MOST_SWEEP_POINTS
 from sci_reroute.errors import ReRouteError
 from sci_reroute.jobs.origin import Origin
 
-MOST_SWEEP_POINTS = 10_000
 MOST_SETTING_CHARACTERS = 250_000
 
 # 0,5 and 1.250,5 and 1,250.5

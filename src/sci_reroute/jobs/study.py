@@ -15,7 +15,7 @@ from sci_reroute.core.pathways import BuiltIn, Linear, LogRatio, Pathway, Sum, T
 from sci_reroute.core.rerouted import AUTO, ReRouted
 from sci_reroute.data.files import open_trajectories
 from sci_reroute.data.files.sources import ZARR, File, label_files, reading
-from sci_reroute.data.layout import trajectories_for
+from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
 from sci_reroute.engine.ledger import hash_file, key_of
 from sci_reroute.engine.preflight import preflight, running
@@ -50,6 +50,8 @@ class Study:
         self.reference = self._read_reference()
         self.pathway = self._build_pathway(job.pathway) if job.pathway else None
         self.model = self._try_untrained()
+        # Queries are checked before training, and must meet the units and the time step that it will record.
+        self.model.record["layout"] = describe_layout(self.model, self.trajectories)
 
     def reroute(self, emulator: Emulator) -> ReRouted:
         assert self.job.pathway and self.pathway
@@ -113,7 +115,9 @@ class Study:
         training, pretraining = self.job.training, self.job.emulator.pretraining
         horizon = max(training.horizon or 1, (pretraining and pretraining.horizon) or 1)
         with self.origin.at("training"):
-            windows = find_windows(self.emulator, self.trajectories, horizon, training.skip_missing)
+            self.windows = windows = find_windows(
+                self.emulator, self.trajectories, horizon, training.skip_missing
+            )
         with self.origin.at("emulator"):
             _take_a_step(self.emulator, windows)
         if not self.pathway:
