@@ -61,7 +61,7 @@ def test_settings(text, expected):
         (["T=nan"], "expected a number"),
         (["T=0:1:0.1"], "FIRST:LAST:COUNT"),
         (["T=0:1:999999999999"], "1,000,000 points"),
-        (["T=0:1:200", "m=0:1:200"], "found 40,000"),
+        (["T=0:1:2000", "m=0:1:2000"], "found 4,000,000"),
         (["T=T + m"], "of 'T' alone"),
         (["T=__import__('os').system(T)"], "one of the functions"),
     ],

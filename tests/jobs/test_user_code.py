@@ -134,3 +134,40 @@ def test_loading_weights_runs_no_code(tmp_path):
         with pytest.raises(rr.ReRouteError, match="to hold a state_dict"):
             load_weights(linear_emulator(), tmp_path / "weights.pt")
     assert not (tmp_path / "ran").exists()
+
+
+READS_A_TABLE = """
+from pathlib import Path
+import torch
+
+def read(name):
+    return float(Path(__file__).with_name(name).read_text())
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return read("scale") * super().forward(x)
+
+def build(bias):
+    return Net(3, 1, bias=bias)
+
+def pathway(fields, reference):
+    b = fields["b"]
+    return {"x": read("k") * (b - reference["b"]) + read("far") * (b - 2).clamp(min=0)}
+"""
+
+
+@pytest.mark.parametrize("file", ["k", "scale", "far"])
+def test_a_changed_file_that_the_code_reads_gives_no_stale_answer(job, tmp_path, file):
+    (tmp_path / "model.py").write_text(READS_A_TABLE)
+    for name in ("k", "scale", "far"):
+        (tmp_path / name).write_text("1")
+    question = ["what-if", tmp_path / "job-run", "--set", "b=3", "--steps", 1, "--trust-code"]
+    reroute("run", job)
+    before = table_of(reroute(*question))
+    (tmp_path / file).write_text("1.01")
+    if file != "far":  # That one acts beyond the training data, so the training still holds.
+        with pytest.raises(rr.ReRouteError, match="A file or a package that it reads has changed"):
+            reroute(*question)
+    assert reroute("run", job)["models"]["rerouted"]["redone"] == (file != "far")
+    after = table_of(reroute(*question))
+    assert abs(after["x_counterfactual [K]"] - before["x_counterfactual [K]"]).max() > 0.005
