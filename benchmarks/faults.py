@@ -15,6 +15,7 @@ import json
 import logging
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -239,7 +240,9 @@ def measure(kind, faults, scratch):
                 break
             left = max(left - moment / 2, seconds / 4)  # A call that resumes is shorter.
             counts["kills" if killing else "full disks"] += 1
-            if ending != "killed" and (killing or not ending.startswith("refused: Could not write")):
+            if ending != "killed" and (
+                killing or not re.match("refused: .*(File too large|full disk)", ending)
+            ):
                 counts["unclear errors"] += 1
                 print(ending, file=sys.stderr)
             if overwrite and not getattr(kind, "piecemeal", False) and not is_being_published(folder):
