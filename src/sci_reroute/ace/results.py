@@ -18,6 +18,7 @@ from sci_reroute.data.drafts import draft_of, write_atomically
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.results import has_results, read_status
 from sci_reroute.engine.results import open_results as open_arms
+from sci_reroute.engine.stores import netcdf_writing
 from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
 
@@ -92,7 +93,7 @@ def write_time_means(
 ) -> None:
     """One file over (model, run, member, trajectory, lat, lon). Its presence marks the what-if as finished."""
     facts = {"steps": steps, "step_seconds": timestep.total_seconds()}
-    with draft_of(folder / TIME_MEANS) as draft:
+    with draft_of(folder / TIME_MEANS) as draft, netcdf_writing():
         xr.Dataset(attrs=_global_attributes("means over all steps after init_time") | facts).to_netcdf(draft)
         for name in next(iter(answers.values())).factual.data_vars:
             means = xr.concat(

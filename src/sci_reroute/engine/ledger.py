@@ -106,11 +106,11 @@ class Ledger:
             with ExitStack() as held:
                 self.on_leader(lambda: self._lock(held))
                 yield
-        except OSError as error:
-            if error.errno not in NO_ROOM:
+        except (OSError, RuntimeError) as error:
+            if not (reason := _lack_of_room(error)):
                 raise
             raise ReRouteError(
-                f"Could not write in {self.path}: {error.strerror}. Make room, and repeat the call to go on."
+                f"Could not write in {self.path}: {reason}. Make room, and repeat the call to go on."
             ) from error
 
     def on_leader(self, action: Callable[[], T]) -> T:
@@ -273,6 +273,12 @@ def hash_file(path: Path) -> str:
         return key_of({entry.name: hash_file(entry) for entry in path.iterdir()})
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _lack_of_room(error: Exception) -> str | None:
+    if isinstance(error, OSError):
+        return error.strerror if error.errno in NO_ROOM else None
+    return "torch.save failed as it does on a full disk" if "unexpected pos" in str(error) else None
 
 
 def _move_aside(path: Path) -> str:
