@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sci_reroute.api.what_if import evaluate as evaluate
     from sci_reroute.api.what_if import what_if as what_if
     from sci_reroute.core.emulator import Emulator as Emulator
+    from sci_reroute.core.formula import Between as Between
     from sci_reroute.core.formula import Formula as Formula
     from sci_reroute.core.pathways import Linear as Linear
     from sci_reroute.core.pathways import LogRatio as LogRatio
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "api.answer",
     "Assessment": "trust.assessment",
+    "Between": "core.formula",
     "BlowUp": "engine.rollout",
     "Emulator": "core.emulator",
     "Formula": "core.formula",

@@ -9,7 +9,9 @@ from toys import linear_emulator, relaxation, relaxation_data
 
 import sci_reroute as rr
 from sci_reroute.engine import overlap, rollout
-from sci_reroute.fast import lean_step, plain_step
+from sci_reroute.engine.preflight import running
+from sci_reroute.engine.stepper import step_of
+from sci_reroute.fast import with_lean_perceptrons
 
 DATA = relaxation_data(trajectories=3, steps=6)
 
@@ -41,15 +43,24 @@ def test_the_lean_step_follows_the_model(net, pathway, entry):
     emulator = rr.Emulator.from_channels(net(), ["x", "a", "b"], ["x", "y"], **options)
     model = rr.ReRouted(emulator, {"a": 0.5, "b": 1.5}, pathway, entry)
     model.pathway_checked = True
-    lean, plain = lean_step(model), plain_step(model)
+    lean, plain = step_of(with_lean_perceptrons(model)), step_of(model)
     for rows, gains in [(4, (1, 1)), (4, (1, 1)), (3, (2, 2)), (4, (1, 3))]:
         fields = {key: 1 + torch.rand(rows) for name in "xab" for key in model.lags_of(name)}
         for differentiating in (False, True, False):
             with torch.set_grad_enabled(differentiating):
-                torch.testing.assert_close(lean(fields, {}, {}), plain(fields, {}, {}))
+                expected = plain(fields, {}, {})
+                with running(model):
+                    lean(fields, {}, {})
+                    torch.testing.assert_close(lean(fields, {}, {}), expected)
             model.gains.update(zip("ab", gains, strict=True))
             fields["x"] = fields["x"] + 1
             next(model.parameters()).data.mul_(1.1)
+
+
+def test_a_query_runs_the_one_copy_of_the_method(monkeypatch):
+    model = rr.ReRouted(linear_emulator(), {"a": 0.5}, rr.Linear("a", {"x": 2.0}))
+    monkeypatch.setattr(rr.ReRouted, "predict_with", lambda self, fields, *_: {"x": 0 * fields["x"] + 99})
+    assert (rr.what_if(model, DATA, {"a": 2.0}).counterfactual["x"][:, 1:] == 99).all()
 
 
 def test_what_a_users_module_sets_on_itself_reaches_their_constraint():

@@ -23,7 +23,7 @@ DATA = relaxation_data(trajectories=3, steps=5).assign_coords(trajectory=["p", "
 
 @given(st.sampled_from([None, *NOISES.values()]), st.integers(0, 2**40))
 def test_a_null_intervention_has_exactly_zero_effect(noise, seed):
-    effect = rr.what_if(relaxation(noise), DATA, {"a": lambda a: a}, members=2, seed=seed).effect
+    effect = rr.what_if(relaxation(noise), DATA, {"a": lambda a: a}, members=noise and 2, seed=seed).effect
     assert (effect["x"] == 0).all()
 
 

@@ -116,13 +116,13 @@ def test_a_bad_query_is_refused_before_the_emulator_runs(tmp_path, data, options
 
 def test_results_too_large_for_memory_are_refused():
     with pytest.raises(rr.ReRouteError, match="out="):
-        rr.what_if(relaxation(), DATA, {"a": 1.0}, steps=10**6, members=1000)
+        rr.what_if(relaxation(torch.randn_like), DATA, {"a": 1.0}, steps=10**6, members=1000)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda data: data.isel(lat=slice(None, None, -1)), "'lat' ascending, found it reversed"),
+        (lambda data: data.assign_coords(lat=data.lat + 0.5), "trained with the 'lat' labels"),
         (lambda data: data.isel(time=slice(None, None, 2)), "steps of 0.5, found steps of 1"),
         (lambda data: data.assign(x=data.x.assign_attrs(units="degC")), "'K', found 'degC'"),
     ],

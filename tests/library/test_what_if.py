@@ -29,7 +29,7 @@ def test_a_number_gives_the_analytic_answer_with_the_datas_labels(data):
 
 def test_sweeps_multiply_and_come_first(data):
     do = {"a": xr.DataArray([0.0, 1.0, 2.0], dims="level"), "b": xr.DataArray([5.0, 6.0], dims="dose")}
-    answer = rr.what_if(relaxation(), data, do, members=2, batch_size=5)
+    answer = rr.what_if(relaxation(lambda x: 0 * torch.randn_like(x)), data, do, members=2, batch_size=5)
     for result in (answer.factual, answer.counterfactual, answer.effect):
         assert result["x"].dims == tuple(result.dims) == ("level", "dose", "member", "trajectory", "time")
     np.testing.assert_allclose(

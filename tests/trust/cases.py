@@ -12,7 +12,7 @@ BOTH = ("trajectory", "time")
 def examined(data, pathway=None, reference=None, **options):
     """The backbone is exact and has no weights, so `finetune` only summarises, calibrates and checks."""
     model = rr.ReRouted(relaxation(), reference or {"a": 0.0}, pathway or rr.Linear("a", {"x": 1.0}))
-    rr.finetune(model, data, **options)
+    rr.finetune(model, data, updates=0, **options)
     return model
 
 

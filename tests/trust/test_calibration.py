@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,7 +85,7 @@ pathlib.Path(sys.argv[1], rank).write_text(repr(model.gains["a"]))
 def test_every_rank_ends_with_the_same_gain(tmp_path):
     (tmp_path / "job.py").write_text(RANK_JOB)
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run(
         [sys.executable, *launcher, tmp_path / "job.py", tmp_path], env=environment, check=True, timeout=280
     )
@@ -118,7 +117,7 @@ def test_the_timing_of_an_input_pathway_is_not_taken_for_a_wrong_size(scale, gai
     """a acts in the middle of the step, so 0.95 of it is left, where an increment to the input leaves 0.9."""
     data = entangled(scatter=0.3, effect=lambda a, x: 0.95 * a, noise=0.05)
     model = rr.ReRouted(relaxation(), {"a": 0.0}, scaled(scale), entry="input")
-    rr.finetune(model, data)
+    rr.finetune(model, data, updates=0)
     found = rr.assess(model, data)
     assert found.gain.interval[0] * scale > 1.03 and found.leftover.status == "passed"
     assert found.gain.value == pytest.approx(gain, rel=0.02)
@@ -157,7 +156,7 @@ def test_a_driver_that_is_a_function_of_other_inputs_cannot_be_checked(tie):
     system = SYSTEMS["reactor"]
     data = factual_runs(system, 0, measurement_noise=0.03 * ("two" in tie), tie=checks.TIES[tie])
     model = rr.ReRouted(system.simulator(), system.reference, system.pathway(scale=-0.5))
-    rr.finetune(model, data)
+    rr.finetune(model, data, updates=0)
     found = rr.assess(model, data, {"catalyst": 1.0})
     assert not found.gain.identified and found.gain.value == 1 and found.gain.interval == (-np.inf, np.inf)
     assert found.leftover.status == "cannot be checked" and "passed" not in str(found)

@@ -1,5 +1,6 @@
 """An ACE step as an `Emulator`: the network predicts, then fme's own correctors and ocean constrain."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -129,6 +130,9 @@ class AceEmulator(Emulator):
             carry.update(result.corrector_state.to_state_dict())
         outputs = self.ocean(before, result.corrected, later) if self.ocean else result.corrected
         return outputs | {name: later[name] for name in self.config.prescribed_prognostic_names}
+
+    def needs_double(self, double_data: bool, has_offset: Callable[[], bool]) -> bool:
+        return False  # Its arithmetic is fme's, which is float32.
 
     def check_range(self, driver: str, low: float, high: float) -> None:
         if driver == self.co2:

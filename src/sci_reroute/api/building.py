@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import xarray as xr
 
-from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.emulator import Bounds, Emulator
 from sci_reroute.data.survey import survey
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.engine.networks import build_network
@@ -23,6 +23,7 @@ def new_emulator(
     *,
     history: int = 1,
     next_step: Sequence[str] = (),
+    bounds: Bounds | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Emulator:
@@ -59,4 +60,5 @@ def new_emulator(
         change_std={name: each.change or each.std for name, each in found.items()},
         history=history,
         next_step=next_step,
+        bounds=bounds,
     )

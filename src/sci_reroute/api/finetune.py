@@ -1,5 +1,7 @@
 """Train an emulator on factual windows."""
 
+import copy
+from collections.abc import Mapping
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -10,10 +12,10 @@ import xarray as xr
 
 from sci_reroute.api.assess import keep_record
 from sci_reroute.core.emulator import Emulator, require_emulator
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
 from sci_reroute.engine.checkpoints import Checkpoints, training_folder
+from sci_reroute.engine.loss import Objective, Penalty, RolloutLoss
 from sci_reroute.engine.preflight import preflight, running, tile_rows
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.reference import choose_reference
@@ -39,6 +41,9 @@ def finetune(
     calibrate: bool = True,
     validation: float | xr.Dataset | None = None,
     skip_missing: bool = False,
+    loss: str | Penalty | None = None,
+    cell_weights: Any = None,
+    variable_weights: Mapping[str, float] | None = None,
     out: str | PathLike[str] | None = None,
     precision: Precision | None = "default",
     compile: bool | None = None,
@@ -59,6 +64,10 @@ def finetune(
         validation: the share of trajectories to hold out (of the time, if there is only one), by default
             0.15, or a Dataset.
         skip_missing: train around missing drivers instead of refusing them. Missing targets are always masked.
+        loss: "mse", "mae", "huber", or a function of each scaled error. By default the squared error, or for
+            a stochastic emulator the fair CRPS.
+        cell_weights: a DataArray over space. By default the area on a latitude; 1 counts all cells alike.
+        variable_weights: for each output. One that is not named has the weight 1.
         out: a folder for checkpoints and the final model. The same call resumes from it.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
         compile: whether to compile the step. By default, only where the job is long enough to gain.
@@ -77,7 +86,7 @@ def finetune(
     trajectories = trajectories_for(model, data)
     if not isinstance(calibrate, bool):
         raise ReRouteError(f"Expected calibrate to be True or False, found {calibrate!r}.")
-    parameters = list(model.parameters())
+    parameters = list(model.original.parameters())
     if parameters and updates and not any(parameter.requires_grad for parameter in parameters):
         raise ReRouteError("Expected weights to train, found requires_grad=False on all of them.")
     recipe = Recipe(
@@ -98,10 +107,11 @@ def finetune(
     ):
         ranks.broadcast(list(weights_of(model).values()))
         starting_weights = hash_tensors(weights_of(model)) if out is not None else ""
-        if isinstance(model, ReRouted):
-            choose_reference(model, training, device)
+        choose_reference(model, training, device)
         stepper = _checked_stepper(training, device, precision, compile)
-        trainer = Trainer(stepper, training, held_out, recipe, ranks)
+        trainer = Trainer(
+            stepper, training, held_out, recipe, ranks, Objective(loss, cell_weights, variable_weights)
+        )
         settings = {"calibrate": calibrate}
         checkpoints = None if ledger is None else Checkpoints(ledger, trainer, starting_weights, settings)
         size = sample_size(trajectories, updates * recipe.batch_size * horizon)
@@ -110,6 +120,15 @@ def finetune(
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
             keep_record(model, record.before_training(examined, sample, held_out, device, calibrate), ranks)
+            if updates and _counts_twice(trainer.loss, trainer.training):
+                trainer.may_keep_start = False
+                if not parameters:
+                    model.record.pop("trust")
+                    raise ReRouteError(
+                        "The emulator has no weights that torch can train, and with the pathway added it fits the "
+                        "data worse than before, so the driver's effect would count twice. Pass the torch module "
+                        "itself to Emulator, not a function round it."
+                    )
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
         keep_record(model, record.after_training(examined, sample, held_out, device), ranks)
@@ -120,6 +139,17 @@ def finetune(
     history = pd.DataFrame(trainer.history).set_index("update")
     history.attrs["best_update"] = trainer.best_update
     return history
+
+
+def _counts_twice(loss: RolloutLoss, windows: Windows) -> bool:
+    """Whether rerouting has spoilt the fit, as it does while the backbone still supplies the driver's effect."""
+    model, stepper = windows.model, loss.stepper
+    if not model.rerouted:
+        return False
+    some, alone = windows.sample(min(256, max(4, stepper.tile // 4))), copy.copy(loss)
+    alone.stepper = Stepper(model.backbone, stepper.device, stepper.tile, None)
+    alone.stepper.noise = stepper.noise
+    return loss.mean(some) > 1.05 * alone.mean(some) + 1e-6
 
 
 def _hold_out(

@@ -21,7 +21,7 @@ from sci_reroute.engine.rollout import Rollout
 from sci_reroute.engine.scores import score
 from sci_reroute.engine.stepper import Stepper
 from sci_reroute.engine.stores import MemoryStore, store_for
-from sci_reroute.engine.streaming import FileRun, Observer, stream
+from sci_reroute.engine.streaming import FileRun, Observer, stopped_dtype, stream
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import Precision
 from sci_reroute.trust.excursions import WatchedRollout
@@ -61,7 +61,7 @@ def what_if(
             factual DataArray.
         steps: by default, each trajectory runs for as long as its data do.
         start: delays the intervention, by a whole number of steps or until a time label.
-        members: the size of an ensemble, or its members' numbers.
+        members: the size of a stochastic emulator's ensemble, or its members' numbers.
         variables: the outputs to keep.
         every: keep every n-th time.
         mean: keep time means instead, over n steps, or each "day", "month" or "year", or "all".
@@ -78,8 +78,9 @@ def what_if(
     path = None if out is None else Path(out)
     if path is not None:
         store_for(path)  # A wrong ending is refused before the data are scanned.
-    forcing = Forcing(model, trajectories, do, steps, start, ragged=steps is None)
-    recorder = Recorder(forcing.times, model.lead, names, every, mean)
+    dtype = None if path is None or overwrite else stopped_dtype(path)
+    forcing = Forcing(model, trajectories, do, steps, start, ragged=steps is None, dtype=dtype)
+    recorder = Recorder(forcing.times, model.lead, names, every, mean, forcing.ends)
     with running(model, device) as device:
         rollout = WatchedRollout(
             *_setup(forcing, members, batch_size, precision, compile, device), seed, chunk
@@ -101,6 +102,7 @@ def evaluate(
     *,
     metric: str = "rmse",
     per_trajectory: bool = False,
+    cell_weights: Any = None,
     members: int | Sequence[int] | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -113,13 +115,14 @@ def evaluate(
 
     The result is over `time`, with `steps + 1` entries like those of `what_if` and a `step` coordinate.
     Missing values are left out. `metric` is "rmse", "mae" or "bias", over space and, unless
-    `per_trajectory`, over trajectories. With `members`, the ensemble mean is scored.
+    `per_trajectory`, over trajectories. With `members`, the ensemble mean is scored. `cell_weights` is a
+    DataArray over space. By default it is the area on a latitude, and `cell_weights=1` counts all cells alike.
     """
     trajectories = trajectories_for(model, data)
     forcing = Forcing(model, trajectories, steps=steps, ragged=True)
     with running(model, device) as device:
         rollout = Rollout(*_setup(forcing, members, batch_size, precision, compile, device), seed)
-        return score(rollout, metric, per_trajectory, progress)
+        return score(rollout, metric, per_trajectory, trajectories.cell_weights(cell_weights), progress)
 
 
 def _setup(

@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sci_reroute.core.fields import Constants, Fields, constant, lagged
+from sci_reroute.core.fields import Constants, Fields, constant, derived, lagged
+from sci_reroute.core.modules import call_in_double, precision_of
 from sci_reroute.errors import ReRouteError
 
 Statistics = Mapping[str, Any] | Sequence[float]
 
 
 class Scaling(NamedTuple):
-    """The inputs' statistics as (1, channel, *space), and each output's own."""
+    """The inputs' statistics as (1, channel, *space), each output's own, and the type that the net gets."""
 
     mean: Tensor
     std: Tensor
     output_means: list[Tensor]
     output_scales: list[Tensor]
+    rounded_to: torch.dtype | None
 
 
 class Channels(nn.Module):
@@ -54,28 +56,57 @@ class Channels(nn.Module):
         self.mean = Constants({name: means.get(name, zero.clone()) for name in names})
         self.std = Constants(spreads)
         self.output_scale = Constants({name: scales[name].clone() for name in outputs})
+        self.centred = any(value.any() for value in means.values())
 
-    def forward(self, fields: Fields) -> Fields:
-        stacked, (mean, std, output_means, output_scales) = self.stack([fields[key] for key in self.channels])
-        result = self.net((stacked - mean).div_(std))
+    def forward(self, fields: Fields, *memory: Any) -> Any:
+        """A recurrent network's memory is passed to it, and its new memory is returned beside the outputs."""
+        given = [fields[key] for key in self.channels]
+        # With no space axes, all fields have one shape.
+        stacked = torch.stack(given if given[0].dim() == 1 else torch.broadcast_tensors(*given), 1)
+        key = self, stacked.dtype, stacked.dim(), stacked.device
+        mean, std, output_means, output_scales, rounded_to = derived(key, lambda: self._scaling(stacked))
+        normalised = (stacked - mean).div_(std)
+        if rounded_to is not None:
+            result = self.net(normalised.to(rounded_to), *memory)
+        elif stacked.dtype == torch.float64:
+            result = call_in_double(self.net, self.net, normalised, *memory)
+        else:
+            result = self.net(normalised, *memory)
+        result, *remembered = result if memory and isinstance(result, tuple) else (result,)
+        if not isinstance(result, Tensor):
+            raise ReRouteError(
+                f"Expected the network to return a tensor, found {type(result).__name__}. "
+                "One that returns its memory too needs recurrent=True."
+            )
         if result.dim() != stacked.dim() or result.shape[1] != len(self.outputs):
             raise ReRouteError(
                 f"Expected the network to return (batch, {len(self.outputs)}, *space), a channel for each of "
                 f"{list(self.outputs)}, found {tuple(result.shape)} for the input {tuple(stacked.shape)}."
             )
+        result = result if rounded_to is None else result.to(stacked.dtype)
         channels = zip(self.outputs, result.unbind(1), output_means, output_scales, strict=True)
-        return {
+        outputs = {
             name: torch.addcmul(fields[name] if name in self.changed else output_mean, channel, scale)
             for name, channel, output_mean, scale in channels
         }
+        return (outputs, *remembered) if remembered else outputs
 
-    def stack(self, fields: list[Tensor]) -> tuple[Tensor, Scaling]:
-        stacked = torch.stack(torch.broadcast_tensors(*fields), dim=1)
-        return stacked, self.scaling(stacked)
+    def restore(self, saved: Mapping[str, Tensor], prefix: str) -> None:
+        """Take the statistics in a `state_dict`, which may be arrays where these are numbers."""
+        for kind in ("mean", "std", "output_scale"):
+            statistics = getattr(self, kind)
+            for name, key in statistics.keys.items():
+                statistics[name] = saved[f"{prefix}{kind}.{key}"].clone()
+        self.centred = any(self.mean[name].any() for name in self.mean.keys)
 
-    def scaling(self, stacked: Tensor) -> Scaling:
-        """The statistics, in the type of the stacked inputs."""
+    def offset(self) -> float:
+        """The largest ratio of a variable's mean to the size of its changes."""
+        scales = {name: self.std[name] for name in self.std.keys} | {
+            n: self.output_scale[n] for n in self.outputs
+        }
+        return max((self.mean[name].abs().max() / scale.max()).item() for name, scale in scales.items())
 
+    def _scaling(self, stacked: Tensor) -> Scaling:
         def listed(statistics: Constants, names: Iterable[str]) -> list[Tensor]:
             return [statistics[name].to(stacked.dtype) for name in names]
 
@@ -83,7 +114,10 @@ class Channels(nn.Module):
         names, axes = self.channels.values(), stacked.new_empty([1] * (stacked.dim() - 1))
         _, *both = torch.broadcast_tensors(axes, *listed(self.mean, names), *listed(self.std, names))
         mean, std = torch.stack(both, dim=1).chunk(2, dim=1)
-        return Scaling(mean, std, listed(self.mean, self.outputs), listed(self.output_scale, self.outputs))
+        outputs = listed(self.mean, self.outputs), listed(self.output_scale, self.outputs)
+        # Once the means are off, float32 is fine enough for the network.
+        rounded = self.centred and stacked.dtype == torch.float64
+        return Scaling(mean, std, *outputs, precision_of(self.net) if rounded else None)
 
 
 def _by_name(statistics: Statistics | None, names: list[str], what: str) -> Fields:

@@ -1,18 +1,26 @@
 """An emulator: a torch module that takes named fields one step forward."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from sci_reroute.core.channels import Channels, Statistics
 from sci_reroute.core.family import Family
-from sci_reroute.core.fields import Fields, lagged
+from sci_reroute.core.fields import Constants, Fields, lagged
+from sci_reroute.core.memory import Memory
+from sci_reroute.core.modules import call_in_double
+from sci_reroute.core.record import Record
 from sci_reroute.errors import ReRouteError, require_count
 
 MOST_HISTORY = 1000
+# Where a variable is this many times larger than its changes, float32 keeps under five digits of them.
+LARGEST_OFFSET = 300
 
 Constraint = Callable[[Fields, Fields, Fields, Fields], Fields]
+Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
 class Emulator(nn.Module):
@@ -22,18 +30,27 @@ class Emulator(nn.Module):
     output alone a *diagnostic*. With no state the emulator is static: inputs and outputs share their time.
 
     Args:
-        module: maps fields to fields.
+        module: maps fields to fields. A bound method of a torch module is trained with that module.
         history: how many of the latest inputs `module` gets. Earlier ones are named "u[t-1]", "u[t-2]"...
         next_step: drivers that are read at t+1 instead of t.
         prescribed: variables whose values at t+1 are read from the data and given to `constrain`.
         constrain: `(predicted, before, prescribed, carry) -> outputs`, the second part of the step.
+        bounds: `(low, high)` limits that an output keeps, with None for no limit.
+        recurrent: the module is `(fields, memory) -> (outputs, memory)`. Memory is None at first, and then
+            any nest of tensors whose first axis is the batch.
+
+    Attributes:
+        rerouted: the drivers that act through a pathway. Here there are none, so `pinned` holds no reference
+            and `gains` no factor.
+        past: for each input that the step remembers beyond its `history`, how many steps back.
+        input_keys: all the fields that the step takes.
     """
 
     family: Family | None = None
 
     def __init__(
         self,
-        module: Callable[[Fields], Mapping[str, Tensor]],
+        module: Callable[..., Any],
         inputs: Iterable[str],
         outputs: Iterable[str],
         *,
@@ -41,9 +58,13 @@ class Emulator(nn.Module):
         next_step: Iterable[str] = (),
         prescribed: Iterable[str] = (),
         constrain: Constraint | None = None,
+        bounds: Bounds | None = None,
+        recurrent: bool = False,
     ) -> None:
         super().__init__()
         self.module = module
+        # As a child, its weights are trained, moved and saved.
+        self.owner = owner if isinstance(owner := getattr(module, "__self__", None), nn.Module) else None
         self.inputs = _names(inputs, "inputs")
         self.outputs = _names(outputs, "outputs")
         self.history = history
@@ -53,12 +74,19 @@ class Emulator(nn.Module):
         self.state = tuple(name for name in self.inputs if name in self.outputs)
         self.drivers = tuple(name for name in self.inputs if name not in self.outputs)
         self.diagnostics = tuple(name for name in self.outputs if name not in self.inputs)
-        # What `finetune` learned about the training data, as plain JSON data. `save` keeps it.
-        self.record: dict[str, Any] = {}
+        self.bounds = _checked_bounds({} if bounds is None else bounds, self.outputs)
+        self.memory = Memory() if recurrent else None
+        self.rerouted: tuple[str, ...] = ()
+        self.pinned = Constants({})
+        self.entry = "output"
+        self.gains: dict[str, float] = {}
+        self.past: dict[str, int] = {}
+        self.record = Record()
 
         if not self.inputs or not self.outputs:
             raise ReRouteError(f"Expected at least one input and one output, found {self.extra_repr()}.")
         require_count(history, "history", most=MOST_HISTORY)
+        self.input_keys = tuple(key for name in self.inputs for key in self.lags_of(name))
         self.require_drivers(self.next_step, "next_step")
         if not self.state and (self.next_step or self.prescribed):
             raise ReRouteError(
@@ -91,6 +119,20 @@ class Emulator(nn.Module):
         return Emulator(module, inputs, outputs, history=history, **step)
 
     @property
+    def backbone(self) -> "Emulator":
+        """The emulator that this one reroutes, or else this one."""
+        return self
+
+    @property
+    def original(self) -> "Emulator":
+        """The emulator under all rerouting."""
+        return self
+
+    @property
+    def reference(self) -> dict[str, Any]:
+        return {}
+
+    @property
     def lead(self) -> int:
         """How many steps the outputs are later than the inputs."""
         return 1 if self.state else 0
@@ -99,12 +141,16 @@ class Emulator(nn.Module):
         self, fields: Fields, prescribed: Fields | None = None, carry: Fields | None = None
     ) -> Fields:
         """Predict, then constrain. `carry` is updated in place, and is empty at the first step."""
-        return self.constrain(self.predict(fields), fields, prescribed or {}, {} if carry is None else carry)
+        carry = {} if carry is None else carry
+        return self.constrain(self.predict(fields, carry), fields, prescribed or {}, carry)
 
-    def predict(self, fields: Fields) -> Fields:
-        """The learned part of the step."""
+    def predict(self, fields: Fields, carry: Fields | None = None) -> Fields:
+        """The learned part of the step. A recurrent module's memory is kept in `carry`."""
         given = self.select_inputs(fields)
-        predicted = self.module(given)
+        if self.memory is None:
+            predicted = self._call(given)
+        else:
+            predicted = self.memory.step(self._call, given, {} if carry is None else carry)
         if not isinstance(predicted, Mapping):
             raise ReRouteError(
                 f"Expected the module to return a dict of fields, found {type(predicted).__name__}. "
@@ -115,15 +161,46 @@ class Emulator(nn.Module):
         except KeyError as missing:
             raise ReRouteError(f"Expected the module to return {missing}, found {list(predicted)}.") from None
 
+    def _call(self, fields: Fields, *memory: Any) -> Any:
+        module = self.module
+        if isinstance(module, Channels) or fields[self.inputs[0]].dtype != torch.float64:
+            return module(fields, *memory)
+        return call_in_double(module, module if self.owner is None else self.owner, fields, *memory)
+
     def constrain(self, predicted: Fields, before: Fields, prescribed: Fields, carry: Fields) -> Fields:
         """The known part of the step, such as conservation or a boundary.
 
         `before` holds the actual inputs, neither pinned nor perturbed, so a budget sees the real forcing.
         Tensors left in `carry`, with the batch axis first, come back at the next step.
         """
-        if self.constraint is None:
-            return predicted
-        return {**predicted, **self.constraint(predicted, before, prescribed, carry)}
+        if self.constraint is not None:
+            predicted = {**predicted, **self.constraint(predicted, before, prescribed, carry)}
+        if self.bounds:
+            predicted = predicted | {
+                name: _clip(predicted[name], *ends) for name, ends in self.bounds.items()
+            }
+        return predicted
+
+    def pathway_at(self, fields: Fields, only: str | None = None) -> Fields:
+        """The increments of the pathway as written. Here there are none."""
+        return {}
+
+    def increments(self, fields: Fields) -> Fields:
+        """The increments that the step uses. Here there are none."""
+        return {}
+
+    def check(self, fields: Fields) -> None:
+        """Refuse inputs that the step does not fit. Called before any step is taken."""
+
+    def needs_double(self, double_data: bool, has_offset: Callable[[], bool]) -> bool:
+        """Whether fields must be float64 although the weights are float32.
+
+        Args:
+            has_offset: finds whether some variable in the data is far larger than its spread.
+        """
+        if isinstance(self.module, Channels) and self.module.centred:  # Then it costs next to nothing.
+            return double_data or self.module.offset() > LARGEST_OFFSET
+        return has_offset()
 
     def conform(self, data: Any) -> Any:
         """The data on this emulator's own grid and in its units, for one that knows them."""
@@ -135,7 +212,7 @@ class Emulator(nn.Module):
     def select_inputs(self, fields: Fields) -> Fields:
         """The inputs at every lag, and nothing else."""
         try:
-            return {key: fields[key] for name in self.inputs for key in self.lags_of(name)}
+            return {key: fields[key] for key in self.input_keys}
         except KeyError as missing:
             raise ReRouteError(f"Expected the input {missing}, found {list(fields)}.") from None
 
@@ -166,6 +243,32 @@ def require_emulator(model: object) -> None:
             f"Expected an Emulator, found {type(model).__name__}. "
             "Wrap it with Emulator or Emulator.from_channels."
         )
+
+
+def _clip(values: Tensor, low: float | None, high: float | None) -> Tensor:
+    """The gradient passes straight through, so that training can lead a prediction back inside."""
+    clipped = values.detach().clamp(low, high)
+    return clipped + (values - values.detach()) if values.requires_grad else clipped
+
+
+def _checked_bounds(bounds: Any, outputs: Sequence[str]) -> dict[str, tuple[float | None, float | None]]:
+    if not isinstance(bounds, Mapping):
+        raise ReRouteError(f"Expected bounds to be a dict from output to (low, high), found {bounds!r:.80}.")
+    checked = {}
+    for name, ends in bounds.items():
+        if name not in outputs:
+            raise ReRouteError(f"bounds names {name!r}. Expected one of the outputs {list(outputs)}.")
+        given = (
+            [end for end in ends if end is not None] if isinstance(ends, Sequence) and len(ends) == 2 else []
+        )
+        numbers = given and all(isinstance(end, Real) and end == end for end in given)
+        if not numbers or given != sorted(set(given)):
+            raise ReRouteError(
+                f"Expected the bounds of {name!r} to be (low, high), with None for no limit, found {ends!r:.80}."
+            )
+        low, high = (None if end is None else float(end) for end in ends)
+        checked[name] = low, high
+    return checked
 
 
 def _names(names: Iterable[str], where: str) -> tuple[str, ...]:

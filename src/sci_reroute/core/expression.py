@@ -12,6 +12,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from sci_reroute.core.filters import FILTERS
 from sci_reroute.core.numerals import MINUS, UNSIGNED
 from sci_reroute.errors import ReRouteError
 
@@ -33,6 +34,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Tensor], int]] = {
     "step": (lambda x: (x > 0).to(x.dtype), 1),
     "tan": (torch.tan, 1),
     "tanh": (torch.tanh, 1),
+    **{name: (each.apply, 2) for name, each in FILTERS.items()},
 }
 OPERATIONS: dict[str, tuple[Callable[..., Tensor], int]] = FUNCTIONS | {
     "+": (torch.add, 2),
@@ -83,6 +85,29 @@ class Expression:
                 operation, count = OPERATIONS[item]
                 stack[-count:] = [operation(*stack[-count:])]
         return stack[0]
+
+    def reach(self, defined: Mapping[str, dict[str, int]], longest: Mapping[str, float]) -> dict[str, int]:
+        """For each input, how many steps back `delay` and `smooth` read it.
+
+        Args:
+            defined: the reach of each name that is not an input.
+            longest: the largest value of each name that is a single number.
+        """
+        stack: list[tuple[dict[str, int], float | None]] = []
+        for kind, item in self._program:
+            if isinstance(item, Tensor):
+                stack.append(({}, item.item()))
+            elif kind == "name":
+                stack.append((defined.get(item, {item: 0}), longest.get(item)))
+            else:
+                count, more = OPERATIONS[item][1], 0
+                if item in FILTERS:
+                    more = FILTERS[item].reach(stack[-1][1])
+                reaches = sorted(
+                    (steps + more, name) for read, _ in stack[-count:] for name, steps in read.items()
+                )
+                stack[-count:] = [({name: steps for steps, name in reaches}, None)]
+        return stack[0][0]
 
 
 class _Parser:

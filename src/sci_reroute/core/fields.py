@@ -1,6 +1,9 @@
 """Fields: named tensors in physical units, each `(batch, *space)` with size 1 where it does not vary."""
 
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -9,11 +12,19 @@ from torch import Tensor, nn
 from sci_reroute.errors import ReRouteError
 
 Fields = dict[str, Tensor]
+T = TypeVar("T")
+
+_derived: ContextVar[dict[Hashable, Any] | None] = ContextVar("derived from constants", default=None)
 
 
 def lagged(name: str, lag: int) -> str:
     """The key of an input `lag` steps ago."""
     return f"{name}[t-{lag}]" if lag else name
+
+
+def past_of(name: str) -> str:
+    """The key of an input's earlier values as one tensor `(batch, step, *space)`, the oldest first."""
+    return f"{name}[past]"
 
 
 def fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
@@ -46,5 +57,31 @@ class Constants(nn.Module):
     def __getitem__(self, name: str) -> Tensor:
         return getattr(self, self.keys[name])
 
+    def filling(self, name: str, like: Tensor) -> Tensor:
+        """A new tensor of the type and shape of `like`, or larger where the constant varies and it does not."""
+        value = derived((self, name, like.dtype, like.device), lambda: self[name].to(like))
+        return torch.zeros_like(like) + value if value.dim() else torch.empty_like(like).fill_(value)
+
     def __setitem__(self, name: str, value: Tensor) -> None:
         setattr(self, self.keys[name], value.to(self[name].device))
+        if kept := _derived.get():
+            kept.clear()
+
+
+@contextmanager
+def fixed_constants() -> Iterator[None]:
+    """For one job, in which no constant is changed in place: `derived` then works each thing out once."""
+    token = _derived.set({})
+    try:
+        yield
+    finally:
+        _derived.reset(token)
+
+
+def derived(key: Hashable, make: Callable[[], T]) -> T:
+    """`make()`, which depends on `key` and on `Constants` alone."""
+    if torch.compiler.is_compiling() or (kept := _derived.get()) is None:
+        return make()
+    if key not in kept:
+        kept[key] = make()
+    return kept[key]

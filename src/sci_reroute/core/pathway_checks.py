@@ -1,20 +1,27 @@
 """What a pathway must satisfy before it is used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from sci_reroute.core.fields import Fields, fits
-from sci_reroute.core.pathways import Pathway
+from sci_reroute.core.pathways import BuiltIn, Pathway
 from sci_reroute.errors import ReRouteError
 
 
 @torch.no_grad()
 def check_pathway(
-    pathway: Pathway, fields: Fields, reference: Fields, allowed: Sequence[str], state: Sequence[str]
+    pathway: Pathway,
+    fields: Fields,
+    reference: Fields,
+    pin: Callable[[Fields, Fields], Fields],
+    allowed: Sequence[str],
+    state: Sequence[str],
 ) -> None:
     """The increments must name `allowed` variables, fit the state, be finite and vanish at the reference."""
+    if isinstance(pathway, BuiltIn):
+        pathway.check(fields)
     actual = _call(pathway, fields, reference)
     some_input = next(iter(fields.values()))
     for name, increment in actual.items():
@@ -35,10 +42,12 @@ def check_pathway(
             )
 
     # Rounding is allowed for, relative to the field and to the increment away from the reference.
-    nearby = _call(pathway, fields | {name: 1.1 * value for name, value in reference.items()}, reference)
-    for name, increment in _call(pathway, fields | reference, reference).items():
-        rounding = 1e-5 * max(_size(actual.get(name)), _size(nearby.get(name)))
-        rounding += 4 * torch.finfo(some_input.dtype).eps * _size(fields.get(name))
+    nearby = _call(pathway, pin(fields, {name: 1.1 * value for name, value in reference.items()}), reference)
+    for name, increment in _call(pathway, pin(fields, reference), reference).items():
+        rounding = 1e-5 * _size(actual.get(name))
+        rounding += torch.finfo(some_input.dtype).eps * (
+            100 * _size(nearby.get(name)) + 4 * _size(fields.get(name))
+        )
         largest = increment.abs().max().item()
         if not largest <= rounding:
             raise ReRouteError(

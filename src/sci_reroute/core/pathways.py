@@ -23,6 +23,11 @@ class BuiltIn(nn.Module):
     kind: ClassVar[str]
     drivers: tuple[str, ...]
 
+    @property
+    def past(self) -> dict[str, int]:
+        """For each input whose earlier values it reads, how many steps back."""
+        return {}
+
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind = kind
         BuiltIn.kinds[kind] = cls
@@ -33,6 +38,9 @@ class BuiltIn(nn.Module):
 
     def check_range(self, driver: str, low: float, high: float) -> None:
         """Refuse values of a driver at which the pathway is not defined."""
+
+    def check(self, fields: Fields) -> None:
+        """Refuse inputs that the pathway does not fit."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.arguments()}
@@ -162,6 +170,16 @@ class Sum(BuiltIn, kind="sum"):
 
     def forward(self, fields: Fields, reference: Fields) -> Fields:
         return add_fields(*(term(fields, reference) for term in self.terms))
+
+    def check(self, fields: Fields) -> None:
+        for term in self.terms:
+            term.check(fields)
+
+    @property
+    def past(self) -> dict[str, int]:
+        return dict(
+            sorted((item for term in self.terms for item in term.past.items()), key=lambda item: item[1])
+        )
 
     def check_range(self, driver: str, low: float, high: float) -> None:
         for term in self.terms:

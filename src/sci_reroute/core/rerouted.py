@@ -2,46 +2,46 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sci_reroute.core.emulator import Emulator, require_emulator
-from sci_reroute.core.fields import Constants, Fields, constant, fits
+from sci_reroute.core.fields import Constants, Fields, constant, fits, lagged, past_of
+from sci_reroute.core.modules import copy_module
 from sci_reroute.core.pathway_checks import check_pathway
 from sci_reroute.core.pathways import BuiltIn, Pathway, add_fields
 from sci_reroute.errors import ReRouteError
 
 AUTO = "auto"
+Entry = Literal["output", "input", "scale"]
 
 
 class ReRouted(Emulator):
     """An emulator F whose drivers s reach the prediction only through the pathway G.
 
         entry="output":  y = F(x, s0) + G(x, s, s0)
-        entry="input":   y = F(x + G(x, s, s0), s0), and increments to diagnostics are added to y
+        entry="input":   y = F(x + G(x, s, s0), s0), at every lag. Increments to diagnostics are added to y
+        entry="scale":   y = x + (1 + G) (F(x, s0) - x) for a state, and (1 + G) F(x, s0) for a diagnostic
 
     The emulator's constraint then acts on y. The emulator is copied, so its weights stay untouched.
 
     Args:
         reference: s0 for each rerouted driver: a number, an array over space, or "auto" to leave the
             choice to `finetune`.
-        pathway: `(fields, reference) -> increments`, which is zero at the reference.
+        pathway: `(fields, reference) -> increments`, which is zero at the reference. The fields hold the
+            emulator's history too, except with `entry="input"`, where each lag is a row of the batch.
     """
 
     module: Emulator
 
     def __init__(
-        self,
-        emulator: Emulator,
-        reference: Mapping[str, Any],
-        pathway: Pathway,
-        entry: Literal["output", "input"] = "output",
+        self, emulator: Emulator, reference: Mapping[str, Any], pathway: Pathway, entry: Entry = "output"
     ) -> None:
         _check_arguments(emulator, reference, pathway, entry)
         super().__init__(
-            copy.deepcopy(emulator),
+            copy_module(emulator),
             emulator.inputs,
             emulator.outputs,
             history=emulator.history,
@@ -51,18 +51,33 @@ class ReRouted(Emulator):
         self.entry, self.family = entry, emulator.family
         self.rerouted = tuple(reference)
         self.pinned = Constants({name: _reference_value(name, value) for name, value in reference.items()})
-        if isinstance(pathway, nn.Module):  # The pathway is known, so training leaves it alone.
-            pathway = copy.deepcopy(pathway).requires_grad_(False)
+        if isinstance(
+            pathway, nn.Module
+        ):  # The pathway is known, so the backbone's training leaves it alone.
+            pathway = copy_module(pathway).requires_grad_(False)
         self.pathway = pathway
         # Unequal gains treat the pathway as a sum over drivers: G = sum of gain_i * G(s_i alone).
         self.gains = dict.fromkeys(self.rerouted, 1.0)
         self.pathway_checked = False
+        self._at_every_lag = entry == "input" and self.history > 1
+        self.past = dict(emulator.past)
+        for name, steps in pathway.past.items() if isinstance(pathway, BuiltIn) else ():
+            if name in self.inputs:
+                self.past[name] = max(steps + self._at_every_lag * (self.history - 1), self.past.get(name, 0))
+        self.input_keys = (
+            *emulator.input_keys,
+            *(past_of(name) for name in self.past if name not in emulator.past),
+        )
         if "layout" in emulator.record:
             self.record["layout"] = copy.deepcopy(emulator.record["layout"])
 
     @property
     def backbone(self) -> Emulator:
         return self.module
+
+    @property
+    def original(self) -> Emulator:
+        return self.module.original
 
     @property
     def reference(self) -> dict[str, Any]:
@@ -73,20 +88,22 @@ class ReRouted(Emulator):
             for name, value in values.items()
         }
 
-    def predict(self, fields: Fields) -> Fields:
+    def predict(self, fields: Fields, carry: Fields | None = None) -> Fields:
         fields = self.select_inputs(fields)
-        if not self.pathway_checked:
+        if not (self.pathway_checked or torch.compiler.is_compiling()):  # A graph cannot branch on values.
             self.check(fields)
-        return self.predict_with(fields, self.increments(fields))
+        return self.predict_with(fields, self.increments(fields), carry)
 
-    def predict_with(self, fields: Fields, increments: Fields) -> Fields:
-        """The pinned backbone's prediction, with `increments` added where they enter."""
-        pinned = dict(fields)
-        for name, value in self.reference_like(fields).items():
-            pinned.update(dict.fromkeys(self.lags_of(name), value))
-        before = {name: increments[name] for name in increments if self.entry == "input" and name in fields}
-        after = {name: increments[name] for name in increments if name not in before}
-        return add_fields(self.backbone.predict(add_fields(pinned, before)), after)
+    def predict_with(self, fields: Fields, increments: Fields, carry: Fields | None = None) -> Fields:
+        """The pinned backbone's prediction, with `increments` where they enter."""
+        pinned = self.pin(fields, self.reference_like(fields))
+        if self.entry == "input":
+            pinned = add_fields(pinned, {key: value for key, value in increments.items() if key in fields})
+            increments = {name: value for name, value in increments.items() if name not in fields}
+        predicted = self.backbone.predict(pinned, carry)
+        if self.entry == "scale":
+            increments = {name: r * (predicted[name] - fields.get(name, 0)) for name, r in increments.items()}
+        return add_fields(predicted, increments)
 
     def constrain(self, predicted: Fields, before: Fields, prescribed: Fields, carry: Fields) -> Fields:
         return self.backbone.constrain(predicted, before, prescribed, carry)
@@ -101,19 +118,43 @@ class ReRouted(Emulator):
         )
 
     def pathway_at(self, fields: Fields, only: str | None = None) -> Fields:
-        """The pathway as written, at the latest inputs. With `only`, other drivers stay at their reference."""
-        reference = self.reference_like(fields)
-        latest = {name: fields[name] for name in self.inputs}
+        """The pathway as written. With `only`, the other drivers stay at their reference."""
+        seen = self._seen_by_pathway(fields)
+        reference = self.reference_like(seen)
         if only is not None:
-            latest |= {name: value for name, value in reference.items() if name != only}
-        return dict(self.pathway(latest, reference))
+            seen = self.pin(seen, {name: value for name, value in reference.items() if name != only})
+        increments = dict(self.pathway(seen, reference))
+        if not self._at_every_lag:
+            return increments
+        rows = len(seen[self.inputs[0]])
+        return {
+            lagged(name, lag): part
+            for name, value in increments.items()
+            for lag, part in enumerate(value.expand(rows, *value.shape[1:]).chunk(self.history))
+            if lag == 0 or name in self.inputs
+        }
+
+    def _seen_by_pathway(self, fields: Fields) -> Fields:
+        if not self._at_every_lag:
+            return {key: fields[key] for key in self.input_keys}
+        seen = {name: torch.cat([fields[key] for key in self.lags_of(name)]) for name in self.inputs}
+        for name, steps in self.past.items():
+            windows = fields[past_of(name)].unfold(1, steps - self.history + 1, 1).flip(1)
+            seen[past_of(name)] = windows.movedim(-1, 2).transpose(0, 1).flatten(0, 1)
+        return seen
 
     def reference_like(self, fields: Fields) -> Fields:
-        """The reference as tensors that have the shapes of the actual drivers."""
-        return {
-            name: torch.broadcast_tensors(self.pinned[name].to(fields[name]), fields[name])[0].contiguous()
-            for name in self.rerouted
-        }
+        """The reference as new tensors that have the shapes of the actual drivers."""
+        return {name: self.pinned.filling(name, fields[name]) for name in self.rerouted}
+
+    def pin(self, fields: Fields, values: Fields) -> Fields:
+        """`fields`, in which each driver in `values` has had that value at all times."""
+        pinned = fields | values
+        for name, value in values.items() if self.history > 1 or self.past else ():
+            pinned.update((key, value) for key in self.lags_of(name) if key in fields)
+            if (key := past_of(name)) in fields:
+                pinned[key] = value[:, None].expand(-1, fields[key].shape[1], *value.shape[1:])
+        return pinned
 
     def check(self, fields: Fields) -> None:
         """Refuse a reference or a pathway that does not fit these inputs."""
@@ -129,9 +170,10 @@ class ReRouted(Emulator):
                 )
             self.check_range(name, value.min().item(), value.max().item())
         other_inputs = [name for name in self.inputs if name not in self.rerouted]
-        allowed = self.outputs if self.entry == "output" else (*other_inputs, *self.diagnostics)
-        latest = {name: fields[name] for name in self.inputs}
-        check_pathway(self.pathway, latest, self.reference_like(fields), allowed, self.state)
+        allowed = (*other_inputs, *self.diagnostics) if self.entry == "input" else self.outputs
+        seen = self._seen_by_pathway(fields)
+        check_pathway(self.pathway, seen, self.reference_like(seen), self.pin, allowed, self.state)
+        self.backbone.check(self.pin(fields, self.reference_like(fields)))
         self.pathway_checked = True
 
     def check_range(self, driver: str, low: float, high: float) -> None:
@@ -150,7 +192,7 @@ def _scaled(increments: Fields, gain: float) -> Fields:
     return increments if gain == 1 else {name: gain * value for name, value in increments.items()}
 
 
-def _reference_value(name: str, value: Any) -> torch.Tensor:
+def _reference_value(name: str, value: Any) -> Tensor:
     if isinstance(value, str) and value == AUTO:
         return torch.tensor(torch.nan, dtype=torch.float64)
     return constant(value, f"the reference of {name!r}")
@@ -168,5 +210,5 @@ def _check_arguments(emulator: Any, reference: Any, pathway: Any, entry: Any) ->
             f"Expected a pathway for the drivers in reference, {list(reference)}, "
             f"found one for {list(pathway.drivers)}."
         )
-    if entry not in ("output", "input"):
-        raise ReRouteError(f'Expected entry to be "output" or "input", found {entry!r}.')
+    if entry not in get_args(Entry):
+        raise ReRouteError(f'Expected entry to be "output", "input" or "scale", found {entry!r}.')

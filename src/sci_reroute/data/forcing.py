@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.fields import Fields, lagged
+from sci_reroute.core.fields import Fields, lagged, past_of
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import working_dtype
 from sci_reroute.data.time.steps import show_time
-from sci_reroute.data.timeline import as_label, extend, locate
+from sci_reroute.data.time.timeline import as_label, extend, locate, require_trained_step, trained_step
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories, as_tensor
 from sci_reroute.errors import ReRouteError, require_count
 
@@ -47,11 +48,25 @@ def starting_inputs(model: Emulator) -> dict[str, tuple[str, int]]:
     }
 
 
+def read_past(model: Emulator, data: Trajectories, runs: Tensor, times: Tensor, dtype: torch.dtype) -> Fields:
+    """What the step remembers of the inputs before each of `times`."""
+    return {
+        past_of(name): data.past(name, runs, times + int(name in model.next_step), steps).to(dtype)
+        for name, steps in model.past.items()
+    }
+
+
+def _known(values: xr.DataArray) -> np.ndarray:
+    """(time, trajectory): whether any of a field is known. A large one is read a piece at a time."""
+    values = values.chunk({TIME: "auto"}) if values.size > VALUES_PER_SCAN else values
+    return values.notnull().any(set(values.dims) - {TIME, TRAJECTORY}).transpose(TIME, TRAJECTORY).values
+
+
 class Forcing:
     """The starting state and the drivers of a rollout, all checked when this is made.
 
     Arm 0 is factual, and the others are the points of the sweep. With `ragged`, a trajectory ends where
-    its drivers do; `ends` holds how many steps each one takes.
+    its data do; `ends` holds how many steps each one takes.
     """
 
     def __init__(
@@ -62,9 +77,10 @@ class Forcing:
         steps: int | None = None,
         start: Any = 0,
         ragged: bool = False,
+        dtype: torch.dtype | None = None,
     ) -> None:
         self.model, self.trajectories = model, trajectories
-        self.dtype = working_dtype(model, trajectories)
+        self.dtype = dtype or working_dtype(model, trajectories)
         self.feeds = feeds_of(model)
         self.intervention = Intervention(do, model, trajectories)
         self.arms = 1 + self.intervention.points if self.intervention.values else 1
@@ -76,6 +92,8 @@ class Forcing:
         self._scenario_rows = {feed: self._align(feed) for feed in self.feeds}
         self.ends = torch.full((trajectories.count,), self.steps)
         self.initial = self._read_initial()
+        if ragged and not any(TIME in trajectories.arrays[feed.name].dims for feed in self.feeds):
+            self._end_with_the_state()
         self.fingerprint = self._scan(ragged)
 
     def read(self, feed: Feed, first: int, stop: int) -> Tensor:
@@ -85,8 +103,15 @@ class Forcing:
         if feed.name not in self.intervention.values or stop <= self.start:
             return factual.to(self.dtype)
         value, rows = self.intervention.values[feed.name].variable, self._scenario_rows[feed]
-        if rows is not None:
-            value = value.isel({TIME: rows[first:stop]})
+        if rows is not None and rows.shape[1] == 1:
+            value = value.isel({TIME: rows[first:stop, 0]})
+        elif rows is not None:
+            each = (
+                {TRAJECTORY: xr.Variable(TRAJECTORY, np.arange(rows.shape[1]))}
+                if TRAJECTORY in value.dims
+                else {}
+            )
+            value = value.isel({TIME: xr.Variable((TIME, TRAJECTORY), rows[first:stop])} | each)
         sweep = self.intervention.sweep
         asked = as_tensor(value, (TIME, *sweep, TRAJECTORY, *self.trajectories.space))
         factual, asked = factual.to(self.dtype), asked.to(self.dtype)
@@ -119,30 +144,46 @@ class Forcing:
         return int(steps)
 
     def _label_times(self) -> np.ndarray:
-        times, length = self.trajectories.times, self.origin + self.steps + self.model.lead
-        if len(times) == 1:  # Data that hold only a starting state take their later times from a scenario.
-            for name, value in self.intervention.values.items():
-                if TIME in value.dims and TIME in value.coords:
-                    labels = np.sort(value[TIME].values)
-                    labelled = TIME in self.trajectories.data.coords
-                    first = locate(labels, times, f"the scenario for {name!r}")[0] if labelled else 0
-                    times = labels[first:] if first >= 0 else times
-                    break
-        layout = self.model.record.get("layout", {})
-        same_kind = layout.get("dated") == (times.dtype.kind not in "fiu")
-        return extend(times, length, layout["time_step"] if same_kind else None)
+        data, layout = self.trajectories, self.model.record.get("layout")
+        times, length = data.times, self.origin + self.steps + self.model.lead
+        labelled = TIME in data.data.coords
+        if len(times) > 1 or length == 1:
+            return extend(times, length)
+        # Data that hold only a starting state go on at the trained step, or else at that of a scenario.
+        scenario = next(
+            (each for each in self.intervention.scenarios.values() if each.labels is not None), None
+        )
+        if scenario is not None and scenario.labels is not None:
+            labels = np.sort(scenario.labels)
+            first = locate(labels, times, scenario.what)[0] if labelled else 0
+            if first >= 0:
+                times, labelled = labels[first:][:length], True
+                require_trained_step(times, data.time_units, layout)
+        if not labelled and layout and layout["dated"]:
+            return extend(times, length)
+        return extend(times, length, trained_step(layout, times, data.time_units))
 
     def _first_intervened_step(self, start: Any) -> int:
-        if start is None:
+        """A whole number counts steps. Where the times are whole numbers too, it may be one of them."""
+        if start is None or (isinstance(start, Integral) and start == 0):
             return 0
-        counted = isinstance(start, Integral)
-        step = int(start) if counted else locate(self.times, as_label(start, self.times), "the data")[0]
-        if not 0 <= step < self.steps:
+        times, counted = self.times[: self.steps], isinstance(start, Integral)
+        readings = {int(start)} if counted else set()
+        if not counted or (times.dtype.kind in "fiu" and (times % 1 == 0).all()):
+            readings.add(int(locate(self.times, as_label(start, self.times), "the data")[0]))
+        steps = sorted(step for step in readings if 0 <= step < self.steps)
+        if not steps:
             raise ReRouteError(
                 f"Expected start to be a whole number of steps from 0 to {self.steps - 1}, or one of the times "
-                f"from {show_time(self.times[0])} to {show_time(self.times[self.steps - 1])}, found {start!r}."
+                f"from {show_time(times[0])} to {show_time(times[-1])}, found {start!r}."
             )
-        return int(step)
+        if len(steps) > 1:
+            raise ReRouteError(
+                f"start={start} could be a time, or a number of steps, which ends at the time "
+                f"{show_time(times[start])}. Give the time with a decimal point: "
+                f"{float(start)} or {float(times[start])}."
+            )
+        return steps[0]
 
     def _align(self, feed: Feed) -> np.ndarray | None:
         """Check that data and scenario last long enough, and find the scenario's row for each step."""
@@ -153,22 +194,8 @@ class Forcing:
                 f"{self.trajectories.length}, at {show_time(self.trajectories.times[-1])}. "
                 "A driver with no time dimension is held constant."
             )
-        value = self.intervention.values.get(feed.name)
-        if value is None or TIME not in value.dims:
-            return None
-        wanted = self._all_times[first : first + self.steps]
-        if TIME in value.coords and value.sizes[TIME]:
-            rows = locate(value[TIME].values, wanted, f"the scenario for {feed.name!r}")
-        else:
-            rows = np.arange(first, first + self.steps)
-            rows[rows >= value.sizes[TIME]] = -1
-        if (uncovered := np.flatnonzero(rows[self.start :] < 0)).size:
-            raise ReRouteError(
-                f"Expected the scenario for {feed.name!r} to cover every step from {show_time(wanted[self.start])} "
-                f"to {show_time(wanted[-1])}, found no value at {show_time(wanted[self.start + uncovered[0]])}. "
-                f"It has {value.sizes[TIME]} times."
-            )
-        return np.where(rows < 0, rows[self.start], rows)
+        scenario = self.intervention.scenarios.get(feed.name)
+        return None if scenario is None else scenario.rows(self._all_times, first, self.steps, self.start)
 
     def _read_initial(self) -> Fields:
         initial = {}
@@ -181,7 +208,27 @@ class Forcing:
                     f"Expected a finite starting value of {name!r}, found NaN or inf at {where}."
                 )
             initial[key] = values.expand(self.trajectories.count, *values.shape[1:])
-        return initial
+        everyone = torch.arange(self.trajectories.count)
+        return initial | read_past(
+            self.model, self.trajectories, everyone, torch.full_like(everyone, self.origin), self.dtype
+        )
+
+    def _end_with_the_state(self) -> None:
+        """Steady drivers never end. Where one run's state is known to the last time, shorter runs end with theirs."""
+        data = self.trajectories
+        states = [
+            data.arrays[name]
+            for name in self.model.state
+            if {TIME, TRAJECTORY} <= set(data.arrays[name].dims)
+        ]
+        if not states or data.count == 1 or data.length <= self.origin + 1:
+            return
+        if (
+            at_last := np.any([_known(state.isel({TIME: [-1]})) for state in states], axis=0)
+        ).any() and not at_last.all():
+            known = np.any([_known(state) for state in states], axis=0)
+            steps = torch.from_numpy(data.length - 1 - known[::-1].argmax(0) - self.origin)
+            self.ends = torch.where(steps > 0, self.ends.minimum(steps), self.ends)  # A start alone runs on.
 
     def _scan(self, ragged: bool) -> str:
         """Check every value that the rollout will read, and return a hash of them all."""

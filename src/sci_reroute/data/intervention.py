@@ -10,6 +10,8 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data import units
+from sci_reroute.data.scenario import CLOCKS, SINCE_START, Scenario
+from sci_reroute.data.space import on_axes_of
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
 from sci_reroute.errors import ReRouteError
 
@@ -27,10 +29,10 @@ class Intervention:
         if not isinstance(do, Mapping):
             raise ReRouteError(f"Expected do to be a dict from driver to value, found {do!r:.80}.")
         model.require_drivers(do, "do", also=model.prescribed)
-        self.values = {
-            name: _on_data_axes(_as_array(value, name, trajectories.arrays[name]), name, trajectories)
-            for name, value in do.items()
-        }
+        self.values: dict[str, xr.DataArray] = {}
+        self.scenarios: dict[str, Scenario] = {}
+        for name, given in do.items():
+            self._add(name, given, trajectories)
         self.sweep: dict[str, xr.DataArray] = {}
         for name, value in self.values.items():
             for dim in map(str, value.dims):
@@ -41,6 +43,22 @@ class Intervention:
             raise ReRouteError(
                 f"Expected a sweep of 1 to {MOST_SWEEP_POINTS:,} points, found {self.points:,}."
             )
+
+    def _add(self, name: str, given: Any, trajectories: Trajectories) -> None:
+        factual = trajectories.arrays[name]
+        factual = factual.isel(
+            {dim: order.argsort() for dim, order in trajectories.order.items()}, missing_dims="ignore"
+        )
+        value = _as_array(given, name, factual)
+        clock = next((dim for dim in CLOCKS if dim in value.dims), None)
+        if clock is not None:
+            value = value.drop_vars(TIME, errors="ignore").rename({clock: TIME})
+        elif callable(given) or TRAJECTORY in value.dims:  # It was made on the data's own axes.
+            clock = SINCE_START
+        value = on_axes_of(value, name, trajectories.data, (TRAJECTORY, *trajectories.space))
+        self.values[name] = trajectories.arranged(value)
+        if TIME in value.dims:
+            self.scenarios[name] = Scenario(name, value, clock, trajectories)
 
     def _add_sweep(self, dim: str, name: str, value: xr.DataArray, model: Emulator) -> None:
         if dim == MEMBER or dim in model.outputs:
@@ -88,32 +106,3 @@ def _as_array(value: Any, name: str, factual: xr.DataArray) -> xr.DataArray:
     if data_units is not None and value.attrs.get("units", data_units) != data_units:
         value = units.convert_array(value, data_units, name)
     return value
-
-
-def _on_data_axes(value: xr.DataArray, name: str, trajectories: Trajectories) -> xr.DataArray:
-    """Trajectories and space are matched by label where both sides have labels, and else by position."""
-    data = trajectories.data
-    for dim in (TRAJECTORY, *trajectories.space):
-        if dim not in value.dims:
-            continue
-        if dim in value.coords and dim in data.coords and not np.array_equal(value[dim], data[dim]):
-            wanted = np.atleast_1d(data[dim].values)
-            nearest: dict[str, Any] = {}
-            if wanted.dtype.kind == "f":
-                nearest = {"method": "nearest", "tolerance": 1e-6 * np.abs(wanted).max()}
-            try:
-                value = value.sortby(dim).sel({dim: wanted}, **nearest)
-            except (KeyError, ValueError, TypeError):
-                raise ReRouteError(
-                    f"Expected the {dim!r} labels of {name!r} to include the data's, {_brief(wanted)}, "
-                    f"found {_brief(value[dim].values)}."
-                ) from None
-        if value.sizes[dim] != data.sizes.get(dim, 1):
-            raise ReRouteError(
-                f"Expected {data.sizes.get(dim, 1)} values of {name!r} along {dim!r}, found {value.sizes[dim]}."
-            )
-    return value
-
-
-def _brief(labels: np.ndarray) -> str:
-    return np.array2string(labels, threshold=6, edgeitems=2)

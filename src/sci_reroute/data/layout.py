@@ -1,82 +1,102 @@
-"""What a trained model assumes about its data, and no tensor shape would reveal."""
-
-from typing import Any
+"""Data as a trained model expects them: in its order of space, with its units and its time step."""
 
 import numpy as np
 import torch
 import xarray as xr
 
 from sci_reroute.core.emulator import Emulator, require_emulator
+from sci_reroute.core.modules import precision_of
+from sci_reroute.core.record import Layout
+from sci_reroute.data.space import plain_labels, trained_order
 from sci_reroute.data.time.steps import count_steps
+from sci_reroute.data.time.timeline import is_dated, require_trained_step
 from sci_reroute.data.trajectories import TIME, Trajectories
 from sci_reroute.errors import ReRouteError
 
-STEP_TOLERANCE = 0.12  # A month has 28 to 31 days.
 
-
-def trajectories_for(model: Emulator, data: xr.Dataset, layout: dict[str, Any] | None = None) -> Trajectories:
-    """The model's variables in `data`, which must agree with `layout`: by default, what it was trained on."""
+def trajectories_for(model: Emulator, data: xr.Dataset, layout: Layout | None = None) -> Trajectories:
+    """The model's variables in `data`, brought into line with `layout`: by default, what it was trained on."""
     require_emulator(model)
     layout = layout or model.record.get("layout")
     needed = (*model.state, *model.drivers, *model.prescribed)
-    trajectories = Trajectories(model.conform(data), needed, model.outputs, layout["space"] if layout else ())
-    if model.state or model.history > 1:
+    trajectories = Trajectories(model.conform(data), needed, model.outputs, layout)
+    if _takes_steps(model):
         trajectories.require_even_steps()
     if trajectories.length < model.history:
         raise ReRouteError(
             f"An emulator with history={model.history} starts from that many times, "
             f"found {trajectories.length} in the data."
         )
+    if model.past and not model.state and TIME not in trajectories.data.dims:
+        raise ReRouteError("delay and smooth need data over 'time', found no such dimension.")
     if layout:
-        _require_same(layout, describe_layout(model, trajectories))
+        _conform(trajectories, layout)
     return trajectories
 
 
 def working_dtype(model: Emulator, trajectories: Trajectories) -> torch.dtype:
-    """That of the weights. A model without any computes in the precision of its data."""
-    for parameter in model.parameters():
-        return torch.promote_types(parameter.dtype.to_real(), torch.float32)
-    double = trajectories.arrays[(model.state or model.inputs)[0]].dtype == np.float64
-    return torch.float64 if double else torch.float32
+    """The type of the fields: float64 wherever float32 could round an effect away."""
+    weights = precision_of(model.original)
+    double_data = any(trajectories.is_double(name) for name in trajectories.arrays)
+    if weights is None:  # It computes in the precision of its data.
+        double = trajectories.is_double((model.state or model.inputs)[0])
+        double = double or (double_data and _is_offset(model, trajectories))
+    else:
+        double = model.original.needs_double(double_data, lambda: _is_offset(model, trajectories))
+    return torch.float64 if double or weights == torch.float64 else torch.float32
 
 
-def describe_layout(model: Emulator, trajectories: Trajectories) -> dict[str, Any]:
-    """The order and direction of the axes, the time step (in seconds, for dates) and the units."""
+def describe_layout(model: Emulator, trajectories: Trajectories) -> Layout:
     data, times = trajectories.data, trajectories.times
-    labelled = [dim for dim in trajectories.space if dim in data.coords and data[dim].dtype.kind in "fiu"]
-    timed = model.state and TIME in data.coords and len(times) > 1
-    return {
-        "space": list(trajectories.space),
-        "ascending": {
-            dim: bool(np.median(np.diff(data[dim])) > 0) for dim in labelled if data.sizes[dim] > 1
+    labels = {dim: trajectories.arranged(data[dim]) for dim in trajectories.space if dim in data.coords}
+    of_inputs = {dim for name in model.inputs for dim in trajectories.arrays[name].dims}
+    timed = _takes_steps(model) and TIME in data.coords and len(times) > 1
+    return Layout(
+        space=list(trajectories.space),
+        ascending={
+            dim: bool(np.median(np.diff(each.values.astype(float))) > 0)
+            for dim, each in labels.items()
+            if each.dtype.kind in "fiu" and len(each) > 1
         },
-        "time_step": count_steps(times)[1] if timed else None,
-        "dated": times.dtype.kind not in "fiu",
-        "units": {
-            name: str(array.attrs["units"])
-            for name, array in trajectories.arrays.items()
-            if "units" in array.attrs
+        labels={dim: plain_labels(each) for dim, each in labels.items()},
+        output_sizes={dim: data.sizes[dim] for dim in trajectories.space if dim not in of_inputs},
+        time_step=count_steps(times)[1] if timed else None,
+        time_units=trajectories.time_units,
+        dated=is_dated(times),
+        units={
+            name: str(each.attrs["units"])
+            for name, each in trajectories.arrays.items()
+            if "units" in each.attrs
         },
-    }
+        double=_is_offset(model, trajectories),
+    )
 
 
-def _require_same(trained: dict[str, Any], found: dict[str, Any]) -> None:
-    """Refuse data that the model would read without complaint, and wrongly."""
-    for dim, ascending in found["ascending"].items():
-        if trained["ascending"].get(dim, ascending) != ascending:
+def _takes_steps(model: Emulator) -> bool:
+    return bool(model.state or model.history > 1 or model.past or model.original.memory)
+
+
+def _is_offset(model: Emulator, trajectories: Trajectories) -> bool:
+    """One starting state has no spread to go by, so the training data have a say too."""
+    layout = model.record.get("layout")
+    return bool(layout and layout.get("double")) or trajectories.has_offset
+
+
+def _conform(trajectories: Trajectories, trained: Layout) -> None:
+    data = trajectories.data
+    for dim in trajectories.space:
+        if dim in data.coords:
+            labels = trained.get("labels", {}).get(dim)
+            trajectories.reorder(dim, trained_order(data[dim], labels, trained["ascending"].get(dim)))
+    for name, array in trajectories.arrays.items():
+        if (units := trained["units"].get(name)) is None:
+            continue
+        if "units" not in array.attrs:
+            trajectories.arrays[name] = array.assign_attrs(units=units)
+        elif str(array.attrs["units"]) != units:
             raise ReRouteError(
-                f"The model was trained with {dim!r} {'descending' if ascending else 'ascending'}, found it "
-                f"reversed. Flip it with data.isel({dim}=slice(None, None, -1))."
-            )
-    for name, units in found["units"].items():
-        if trained["units"].get(name, units) != units:
-            raise ReRouteError(
-                f"The model was trained with {name!r} in {trained['units'][name]!r}, found {units!r}. Convert "
+                f"The model was trained with {name!r} in {units!r}, found {array.attrs['units']!r}. Convert "
                 "the values, or change the `units` attribute if only the spelling differs."
             )
-    expected, step = trained["time_step"], found["time_step"]
-    if expected and step and trained["dated"] == found["dated"] and abs(step / expected - 1) > STEP_TOLERANCE:
-        seconds = " s" if found["dated"] else ""
-        raise ReRouteError(
-            f"The model was trained on time steps of {expected:g}{seconds}, found steps of {step:g}{seconds}."
-        )
+    if TIME in data.coords:
+        require_trained_step(trajectories.times, trajectories.time_units, trained)

@@ -2,8 +2,10 @@
 
 import difflib
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,18 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from sci_reroute.core.emulator import LARGEST_OFFSET
+from sci_reroute.core.record import Layout
 from sci_reroute.data.files.lazy import is_in_memory
 from sci_reroute.data.files.names import respell
+from sci_reroute.data.space import checked_cell_weights
 from sci_reroute.data.time.steps import require_even_steps
 from sci_reroute.errors import ReRouteError
 
 TRAJECTORY, TIME = "trajectory", "time"
 MOST_SPACE_DIMENSIONS = 3
 MOST_BYTES_HELD = 2**31
+VALUES_GLANCED_AT = 2**16
 
 
 @dataclass(frozen=True)
@@ -30,14 +36,20 @@ class Source:
 
 
 class Trajectories:
-    """Named fields over (trajectory, time, *space). A field may lack any of those dimensions."""
+    """Named fields over (trajectory, time, *space). A field may lack any of those dimensions.
+
+    Attributes:
+        data: the Dataset, in the user's order.
+        arrays: each field, in the model's order.
+        order: for each axis of space on which those differ, the index in `data` of each place in `arrays`.
+    """
 
     def __init__(
         self,
         data: xr.Dataset,
         required: Sequence[str],
         optional: Sequence[str] = (),
-        space_order: Sequence[str] = (),
+        trained: Layout | None = None,
     ) -> None:
         if not isinstance(data, xr.Dataset):
             raise ReRouteError(
@@ -49,13 +61,22 @@ class Trajectories:
         for name in required:
             if found[name] is None:
                 raise ReRouteError(_missing(name, data))
-        self.data = data
         self.sources = {name: source for name, source in found.items() if source is not None}
         self.arrays = {
             name: _numeric(data[source.variable].sel(source.component, drop=True), name)
             for name, source in self.sources.items()
         }
-        self.space = _space_dimensions(list(self.arrays.values()), space_order)
+        of_outputs = trained.get("output_sizes", {}) if trained else {}
+        for dim, size in of_outputs.items():  # A query need not hold the outputs, nor so their axes.
+            if dim not in data.dims:
+                data = data.assign_coords(
+                    {dim: trained.get("labels", {}).get(dim, np.arange(size))} if trained else {}
+                )
+        self.data = data
+        self.order: dict[str, np.ndarray] = {}
+        self.space = _space_dimensions(
+            list(self.arrays.values()), list(of_outputs), trained["space"] if trained else ()
+        )
         self.grid = tuple(data.sizes[dim] for dim in self.space)
         self.count = data.sizes.get(TRAJECTORY, 1)
         self.length = data.sizes.get(TIME, 1)
@@ -63,7 +84,46 @@ class Trajectories:
             raise ReRouteError(f"Expected data along {empty[0]!r}, found that dimension empty.")
         self.labels = self._coordinate(TRAJECTORY, self.count)
         self.times = self._coordinate(TIME, self.length)
+        self.time_units: str | None = data[TIME].attrs.get("units") if TIME in data.coords else None
+        self.time_units = self.time_units or (trained.get("time_units") if trained else None)
         self._held: dict[str, Tensor] = {}
+
+    def reorder(self, dim: str, order: np.ndarray) -> None:
+        if not np.array_equal(order, np.arange(len(order))):
+            self.order[dim] = order
+            self.arrays = {
+                name: array.isel({dim: order}, missing_dims="ignore") for name, array in self.arrays.items()
+            }
+
+    def arranged(self, values: xr.DataArray) -> xr.DataArray:
+        """From the user's order of space to the model's."""
+        return values.isel(self.order, missing_dims="ignore") if self.order else values
+
+    def cell_weights(self, given: Any = None) -> Tensor | None:
+        """Over space, with a mean of 1: those given, or else by area on a latitude. None if all are equal."""
+        if (weights := checked_cell_weights(given, self.data, self.space)) is None:
+            return None
+        values = as_tensor(self.arranged(weights).variable, self.space)
+        return values / values.mean()
+
+    def is_double(self, name: str) -> bool:
+        return _float_type(self.arrays[name].dtype) == np.float64
+
+    @cached_property
+    def has_offset(self) -> bool:
+        """Whether some field is far larger than its spread, at the start of the first trajectories."""
+        for name in self.arrays:
+            frames = max(1, VALUES_GLANCED_AT // math.prod(self.shape(name)))
+            runs = min(self.count, max(1, math.isqrt(frames), frames // self.length))
+            values = self.span(name, 0, frames // runs, slice(runs)).double()
+            values = values[values.isfinite()]
+            if (
+                len(values) > 1
+                and values.min() < values.max()
+                and values.abs().max() > LARGEST_OFFSET * values.std()
+            ):
+                return True
+        return False
 
     def require_even_steps(self) -> None:
         require_even_steps(xr.DataArray(self.times, dims=TIME, name=TIME))
@@ -88,6 +148,21 @@ class Trajectories:
             for trajectory, start in zip(trajectories.tolist(), starts.tolist(), strict=True)
         ]
         return torch.cat([span.expand(length, *span.shape[1:]) for span in spans], dim=1)
+
+    def past(self, name: str, trajectories: Tensor, times: Tensor, steps: int) -> Tensor:
+        """(batch, step, *space) values before each of `times`. A field was steady before its data began, and a
+        missing value is the next one that is known.
+        """
+        starts = (times - steps).clamp(min=0)
+        values = self.windows(name, trajectories, starts, int((times - starts).max()) + 1)
+        wanted = (times + torch.arange(-steps, 1)[:, None]).clamp(min=0) - starts
+        values = values[wanted, torch.arange(len(times))]
+        if values.isnan().any():
+            index = torch.arange(steps + 1).view(-1, *[1] * (values.dim() - 1))
+            values = values.gather(
+                0, torch.where(values.isnan(), steps, index).flip(0).cummin(0).values.flip(0)
+            )
+        return values[:-1].transpose(0, 1)
 
     def hold_in_memory(self) -> None:
         """Makes `windows` quick. Fields that would pass the budget stay on disk, and stream."""
@@ -115,12 +190,13 @@ def as_tensor(variable: xr.Variable, dims: Sequence[str]) -> Tensor:
     """Values with their axes in the order of `dims`, and size 1 on those that the variable lacks."""
     values = variable.values
     order = [variable.dims.index(dim) for dim in dims if dim in variable.dims]
-    dtype = np.float32 if values.dtype.kind != "f" or values.dtype.itemsize <= 4 else np.float64
-    if values.dtype.kind in "iu" and values.dtype.itemsize > 2:
-        dtype = np.float64
     # torch shares memory only with arrays that are writable, in native byte order, and run forwards.
-    values = np.require(values, dtype, ["C", "W"]).transpose(order)
+    values = np.require(values, _float_type(values.dtype), ["C", "W"]).transpose(order)
     return torch.from_numpy(values).reshape([variable.sizes.get(dim, 1) for dim in dims])
+
+
+def _float_type(dtype: np.dtype) -> type:
+    return np.float64 if dtype.itemsize > {"f": 4, "i": 2, "u": 2}.get(dtype.kind, 8) else np.float32
 
 
 def _find(data: xr.Dataset, name: str) -> Source | None:
@@ -154,10 +230,12 @@ def _numeric(array: xr.DataArray, name: str) -> xr.DataArray:
     return array
 
 
-def _space_dimensions(arrays: list[xr.DataArray], known_order: Sequence[str]) -> tuple[str, ...]:
+def _space_dimensions(
+    arrays: list[xr.DataArray], more: list[str], known_order: Sequence[str]
+) -> tuple[str, ...]:
     """In the order that the model was trained on, or else that of the fullest variable."""
     fullest_first = sorted(arrays, key=lambda array: -array.ndim)
-    every = dict.fromkeys(str(dim) for array in fullest_first for dim in array.dims)
+    every = dict.fromkeys(str(dim) for array in fullest_first for dim in array.dims) | dict.fromkeys(more)
     space = tuple(dim for dim in every if dim not in (TRAJECTORY, TIME))
     if len(space) > MOST_SPACE_DIMENSIONS:
         raise ReRouteError(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
-from sci_reroute.data.forcing import feeds_of, starting_inputs
+from sci_reroute.data.forcing import feeds_of, read_past, starting_inputs
 from sci_reroute.data.layout import working_dtype
 from sci_reroute.data.survey import Survey, survey
 from sci_reroute.data.trajectories import TIME, Trajectories
@@ -80,8 +80,10 @@ class Windows:
             return self.data.windows(name, trajectory, time + offset, length).to(device, self.dtype)
 
         fed = {feed: read(feed.name, feed.offset, self.horizon) for feed in self._feeds}
+        initial = {key: read(name, offset, 1)[0] for key, (name, offset) in self._starting_inputs.items()}
+        past = read_past(self.model, self.data, trajectory, time, self.dtype)
         return Batch(
-            initial={key: read(name, offset, 1)[0] for key, (name, offset) in self._starting_inputs.items()},
+            initial=initial | {key: values.to(device) for key, values in past.items()},
             drivers={feed.name: values for feed, values in fed.items() if not feed.prescribed},
             prescribed={feed.name: values for feed, values in fed.items() if feed.prescribed},
             targets={name: read(name, self.model.lead, self.horizon) for name in self.targets},
@@ -90,7 +92,7 @@ class Windows:
 
     @property
     def values_per_window(self) -> int:
-        return (self.horizon + self.model.history) * sum(
+        return (self.horizon + self.model.history + max(self.model.past.values(), default=0)) * sum(
             math.prod(self.data.shape(name)) for name in self.surveys
         )
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sci_reroute.core.nests import map_tensors
 from sci_reroute.data.windows import Batch, Windows
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.overlap import upload
 from sci_reroute.engine.stepper import Stepper
-from sci_reroute.fast.nests import map_tensors
 
 VALUES_READ_TOGETHER = 2**20
 MOST_UPDATES_READ_TOGETHER = 64

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.forcing import Feed, Forcing
 from sci_reroute.engine.stepper import Position, Stepper, map_fields
 
@@ -32,7 +31,7 @@ def rows_to_probe(values_per_row: int) -> int:
 @torch.no_grad()
 def pathway_behaviour(model: Emulator, fields: Fields) -> Behaviour:
     rows = len(fields[model.inputs[0]])
-    rerouted = [each for each in model.modules() if isinstance(each, ReRouted)]
+    rerouted = [each for each in model.modules() if isinstance(each, Emulator) and each.rerouted]
     return {
         f"pathway {depth} to the {each.entry} {name}": _project(torch.as_tensor(increment), rows)
         for depth, each in enumerate(rerouted)

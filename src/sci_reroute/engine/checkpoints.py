@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.engine.behaviour import Behaviour, behaviour, rows_to_probe, same_behaviour
 from sci_reroute.engine.ledger import Ledger, StaleWork
 from sci_reroute.engine.migration import upgraded
@@ -50,10 +49,11 @@ class Checkpoints:
         self, ledger: Ledger, trainer: Trainer, starting_weights: str, settings: dict[str, Any]
     ) -> None:
         self.ledger, self.path, self.trainer = ledger, ledger.path / CHECKPOINT, trainer
-        self.starting_weights, self.starting_gains = starting_weights, self._gains()
+        self.starting_weights, self.starting_gains = starting_weights, dict(trainer.model.gains)
         self.settings = dataclasses.asdict(trainer.recipe) | settings
         self.settings["horizon"] = trainer.training.horizon
         self.settings["data"] = trainer.training.fingerprint()[:12] + trainer.validation.fingerprint()[:12]
+        self.settings["objective"] = trainer.loss.fingerprint()
         self._written, self._best_written = time.monotonic(), trainer.best_weights
         if require_free_or_ours(ledger.path) and not self.path.exists():
             raise ReRouteError(
@@ -78,15 +78,15 @@ class Checkpoints:
 
         model = self.trainer.model
         own_weights = copy_for_disk(weights_of(model))
-        self._set_gains(facts["gains"])
+        model.gains.update(facts["gains"])
         if not self._behaves_as_recorded(tensors, facts):
             assign_weights(model, own_weights)
-            self._set_gains(self.starting_gains)
+            model.gains.update(self.starting_gains)
             self._refuse("another pathway or network")
         self.trainer.restore(tensors, facts)
         self.starting_weights, self.starting_gains = facts["starting_weights"], starting_gains
         self._best_written = self.trainer.best_weights
-        model.record.update(upgraded(facts["record"]))  # In place, as for the gains.
+        model.record.update(upgraded(facts["record"]))
         return True
 
     def after_update(self, validated: bool) -> None:
@@ -106,7 +106,7 @@ class Checkpoints:
         trainer = self.trainer
         tensors, facts = trainer.snapshot()
         facts |= {"starting_weights": self.starting_weights, "starting_gains": self.starting_gains}
-        facts |= {"gains": self._gains(), "record": trainer.model.record}
+        facts |= {"gains": trainer.model.gains, "record": trainer.model.record}
         try:
             write_snapshot(self.path, tensors | {"behaviour": self._behaviour()}, facts)
         except BaseException:
@@ -130,14 +130,6 @@ class Checkpoints:
         assign_weights(self.trainer.model, tensors["best"])  # Version 1 kept their loss alone.
         loss, recorded = self.trainer.validation_loss(), facts["progress"]["best_loss"]
         return not math.isfinite(recorded) or math.isclose(loss, recorded, rel_tol=0.01, abs_tol=1e-8)
-
-    def _gains(self) -> dict[str, float]:
-        model = self.trainer.model
-        return dict(model.gains) if isinstance(model, ReRouted) else {}
-
-    def _set_gains(self, gains: dict[str, float]) -> None:
-        if isinstance(self.trainer.model, ReRouted):
-            self.trainer.model.gains.update(gains)  # In place, since the accelerated model shares the dict.
 
     def _refuse(self, difference: str) -> NoReturn:
         raise StaleWork(f"{self.path} is from a run with {difference}. {REMEDY}")

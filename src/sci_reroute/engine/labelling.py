@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Source
 from sci_reroute.engine.overlap import download
@@ -25,11 +25,11 @@ class Labeller:
 
     def __init__(self, rollout: Rollout, names: Sequence[str], with_members: bool) -> None:
         self.data = rollout.forcing.trajectories
-        backbone = rollout.model
-        while isinstance(backbone, ReRouted):
-            backbone = backbone.backbone
         # An emulator may know the units of outputs that the data lack.
-        self._described = backbone.record.get("attributes", {})
+        self._described = rollout.model.original.record.get("attributes", {})
+        layout = rollout.model.record.get("layout")
+        self._trained_units = layout["units"] if layout else {}
+        self._users_order = {dim: torch.from_numpy(order.argsort()) for dim, order in self.data.order.items()}
         self.sweep = rollout.forcing.intervention.sweep
         self.arms = [FACTUAL, COUNTERFACTUAL] if rollout.forcing.arms > 1 else [FACTUAL]
         self.members = list(rollout.members) if with_members else None
@@ -64,7 +64,8 @@ class Labeller:
 
     def attributes(self, variable: str) -> dict[str, Any]:
         given = self.data.data[variable].attrs if variable in self.data.data.variables else {}
-        return self._described.get(variable, {}) | _kept(given)
+        units = self._trained_units.get(self.variables[variable][0])
+        return self._described.get(variable, {}) | ({"units": units} if units else {}) | _kept(given)
 
     def coordinates(self, arm: str, times: np.ndarray) -> xr.Dataset:
         data = self.data.data
@@ -93,6 +94,9 @@ class Labeller:
                 arrays[variable] = np.full(shape, np.nan, self.dtype)
             for name in names:
                 values = chunk.fields[name][:, :1] if arm == FACTUAL else chunk.fields[name][:, 1:]
+                for axis, dim in enumerate(self.data.space, 4):
+                    if dim in self._users_order and values.shape[axis] > 1:
+                        values = values.index_select(axis, self._users_order[dim].to(values.device))
                 array = download(values.movedim(0, 3)).numpy().reshape(shape[: len(shape) - len(vector_dims)])
                 if vector_dims:
                     labels = self.sources[name].component

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from sci_reroute.core.record import Record
 from sci_reroute.data.aggregates import FEWEST_ROWS, Cells, cells_about, pool, rounded_range
 
 
-def upgraded(record: dict[str, Any]) -> dict[str, Any]:
+def upgraded(record: Record) -> Record:
     """A model's record. Version 1 of its summary of the training data held rows, which are pooled here."""
     trust = record.get("trust", {})
     if trust.get("version") != 1:

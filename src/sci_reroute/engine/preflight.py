@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.fields import Fields, fits
-from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.core.fields import Fields, fits, fixed_constants
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.engine.noise import global_generators
 from sci_reroute.engine.stepper import Position, Stepper, map_fields
@@ -32,13 +31,16 @@ def running(model: Emulator, device: str | torch.device | None = None) -> Iterat
     if device is None:
         device = home if home.type != "cpu" or not torch.cuda.is_available() else "cuda"
     target = torch.empty(0, device=device).device  # With its index filled in.
-    modes = [(module, module.training) for module in model.modules()]
+    modes = [
+        (module, getattr(module, "training", False)) for module in model.modules()
+    ]  # Frozen ones lack it.
     differentiating = torch.is_grad_enabled()
     try:
         with (
             torch.random.fork_rng([target] if target.type == "cuda" else []),
             torch.inference_mode(False),  # Its tensors cannot show that they were changed in place.
             torch.set_grad_enabled(differentiating),
+            fixed_constants(),
         ):
             model.to(target).eval()
             yield target
@@ -85,8 +87,7 @@ def preflight(
 
     before = [generator.get_state() for generator in global_generators(stepper.device)]
     try:
-        if isinstance(model, ReRouted):
-            model.check(some(initial | drivers, min(32, stepper.tile)))
+        model.check(some(initial | drivers, min(32, stepper.tile)))
         stepper.keep_side_effects(some(initial | drivers, rows), some(prescribed, rows))
         outputs = trial()
     except ReRouteError:
@@ -106,20 +107,31 @@ def preflight(
         stepper.noise = "alone"
         outputs = trial()
         stepper.noise = "batched"
-        if rows > 1 and agree(outputs, counted_trial()):
+        if rows > 1 and agree(outputs, counted_trial(), some(initial, rows)):
             return outputs
         stepper.noise = "alone"
-    if not agree(outputs, counted_trial()):
+    if not agree(outputs, counted_trial(), some(initial, rows)):
         raise ReRouteError(
             "The emulator gave two answers for the same inputs and seed, so the arms could not share their noise. "
-            "Draw noise from torch's global generator, and keep memory between steps in the carry."
+            "Draw noise from torch's global generator, and declare memory between steps with recurrent=True."
         )
     return outputs
 
 
-def agree(one: Fields, other: Fields) -> bool:
-    """Equal but for rounding, which differs with the batch size and from run to run on a GPU."""
-    return not any((one[name] - other[name]).abs().max() > 1e-5 * one[name].abs().max() for name in one)
+def agree(one: Fields, other: Fields, start: Fields | None = None) -> bool:
+    """Equal but for rounding, which differs with the batch size and from run to run on a GPU.
+
+    In float64 a state is judged by its change from `start`, so that an offset hides nothing.
+    """
+
+    def rounding(name: str, values: Tensor) -> Tensor:
+        if start and name in start and values.dtype == torch.float64:
+            return 1e-4 * (values - start[name]).abs().max() + 1e-9 * values.abs().max()
+        return 1e-5 * values.abs().max()
+
+    return not any(
+        (values - other[name]).abs().max() > rounding(name, values) for name, values in one.items()
+    )
 
 
 def _check_shapes(model: Emulator, data: Trajectories, outputs: Fields, carry: Fields, rows: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import xarray as xr
+from torch import Tensor
 
 from sci_reroute.core.fields import Fields
 from sci_reroute.engine.rollout import Chunk
@@ -17,11 +18,17 @@ class Recorder:
     """Record r is the mean of the rollout's entries from `starts[r]` up to `stops[r]`.
 
     Means leave out the `given` starting state, and are summed in float64 on the device. `sums` holds the
-    period in progress.
+    period in progress. A trajectory that takes fewer steps, by `ends`, is averaged over its own.
     """
 
     def __init__(
-        self, times: np.ndarray, given: int, names: Sequence[str], every: int, mean: int | str | None
+        self,
+        times: np.ndarray,
+        given: int,
+        names: Sequence[str],
+        every: int,
+        mean: int | str | None,
+        ends: Tensor | None = None,
     ) -> None:
         require_count(every, "every")
         if mean is not None and every != 1:
@@ -35,6 +42,14 @@ class Recorder:
             self.stops = np.append(self.starts[1:], len(times))
         self.times = times[self.starts]
         self.sums: Fields = {}
+        ragged = self.averaged and ends is not None and int(ends.min()) + given < len(times)
+        self._ends = ends + given if ends is not None and ragged else None
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many entries each record is the mean of: (record,), or (trajectory, record) if that differs."""
+        stops = self.stops if self._ends is None else np.minimum(self.stops, self._ends.numpy()[:, None])
+        return (stops - self.starts).clip(min=0)
 
     def finished(self, entries: int) -> int:
         """How many records are complete once the rollout has passed on this many entries."""
@@ -53,14 +68,23 @@ class Recorder:
             if start >= stop:
                 break
             for name in self.names:
-                part = chunk.fields[name][max(start - first, 0) : end - first].sum(0, dtype=torch.float64)
+                entries = chunk.fields[name][max(start - first, 0) : end - first]
+                part = (entries.sum if self._ends is None else entries.nansum)(0, dtype=torch.float64)
                 self.sums[name] = self.sums[name] + part if name in self.sums else part
             if end <= stop:
-                means.append({name: total / int(end - start) for name, total in self.sums.items()})
+                means.append(
+                    {name: total / self._count(start, end, total) for name, total in self.sums.items()}
+                )
                 self.sums = {}
         if not means:
             return None
         return Chunk(record, {name: torch.stack([mean[name] for mean in means]) for name in self.names})
+
+    def _count(self, start: int, stop: int, like: Tensor) -> Tensor | int:
+        if self._ends is None:
+            return int(stop - start)
+        counts = (self._ends.clamp(start, stop) - start).to(like.device)  # None at all gives 0 / 0.
+        return counts.view(-1, *[1] * (like.dim() - 3))
 
 
 def _period_starts(times: np.ndarray, mean: int | str) -> np.ndarray:

@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
-from sci_reroute.core.rerouted import AUTO, ReRouted
+from sci_reroute.core.rerouted import AUTO
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.preflight import tile_rows
 
@@ -13,7 +14,7 @@ NEGLIGIBLE_GROWTH = 1e-3  # per step
 
 
 @torch.no_grad()
-def choose_reference(model: ReRouted, windows: Windows, device: torch.device) -> None:
+def choose_reference(model: Emulator, windows: Windows, device: torch.device) -> None:
     """Each "auto" driver is pinned at its mean, where the pretrained backbone is at its best, unless the
     pathway would then amplify noise in the state and one end of the driver's range would not.
 
@@ -34,7 +35,7 @@ def choose_reference(model: ReRouted, windows: Windows, device: torch.device) ->
     noise = {
         name: torch.from_numpy(rng.standard_normal(fields[name].shape)).to(fields[name]) for name in spreads
     }
-    for name in undecided if model.state else []:
+    for name in undecided if model.state and model.entry != "scale" else []:
         found = windows.surveys[name]
         growths = {}
         for candidate in (found.mean, found.low, found.high):
@@ -45,7 +46,7 @@ def choose_reference(model: ReRouted, windows: Windows, device: torch.device) ->
         model.pinned[name] = torch.tensor(calmest if helps else found.mean, dtype=torch.float64)
 
 
-def _growth(model: ReRouted, fields: Fields, noise: Fields, spreads: dict[str, float]) -> float:
+def _growth(model: Emulator, fields: Fields, noise: Fields, spreads: dict[str, float]) -> float:
     """The largest |d + G(x + d) - G(x)| / |d| - 1 over the samples, for white noise d."""
     calm = model.pathway_at(fields)
     shaken = model.pathway_at(fields | {name: fields[name] + spreads[name] * noise[name] for name in noise})

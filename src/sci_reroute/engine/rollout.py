@@ -79,6 +79,11 @@ class Rollout:
             {feed: self._spread(forcing.read(feed, 0, 1))[0] for feed in forcing.feeds}
         )
         self.trial = preflight(stepper, data, self.position.fields, drivers, prescribed)
+        if len(members) > 1 and not stepper.stochastic:
+            raise ReRouteError(
+                f"The emulator draws no noise, so its {len(members)} members would be equal. Leave out members=. "
+                "Dropout is off, as emulators run in eval mode: F.dropout(x, p, training=True) keeps it on."
+            )
         self.shapes = {name: tuple(self.trial[name].shape[1:]) for name in self.model.outputs}
         step_bytes = rows * sum(values[0].nbytes for values in (self.trial | drivers | prescribed).values())
         room = BYTES_PER_CHUNK * (1 if stepper.device.type == "cpu" else GPU_CHUNK_FACTOR)

@@ -1,6 +1,5 @@
 """A model on disk: a versioned JSON manifest and safetensors. Nothing is pickled, and loading runs no code."""
 
-import copy
 import hashlib
 import importlib
 import json
@@ -14,6 +13,7 @@ import torch
 from sci_reroute.core import formula  # noqa: F401 (so that its kind of pathway loads)
 from sci_reroute.core.channels import Channels
 from sci_reroute.core.emulator import Emulator
+from sci_reroute.core.modules import copy_module
 from sci_reroute.core.pathways import BuiltIn, Pathway
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.drafts import write_atomically
@@ -120,6 +120,8 @@ def _describe_step(model: Emulator) -> dict[str, Any]:
         "prescribed": list(model.prescribed),
         "constrained": model.constraint is not None,
         "residual": model.module.residual if isinstance(model.module, Channels) else None,
+        "bounds": {name: list(ends) for name, ends in model.bounds.items()},
+        "recurrent": model.memory is not None,
     }
 
 
@@ -156,7 +158,7 @@ def _rebuild(
 def _rebuild_backbone(
     saved: dict[str, Any], weights: dict[str, torch.Tensor], prefix: str, given: Emulator | None
 ) -> Emulator:
-    step = saved["step"]
+    step = {"bounds": {}, "recurrent": False} | saved["step"]
     if given is None:
         if saved["network"] is None or step["constrained"]:
             raise ReRouteError(
@@ -173,12 +175,9 @@ def _rebuild_backbone(
                 raise ReRouteError(
                     f"The saved weights need an emulator with {key}={step[key]}, found {found}."
                 )
-        model = copy.deepcopy(given)
-    if isinstance(model.module, Channels):  # Saved statistics may be arrays where these are numbers.
-        for kind in ("mean", "std", "output_scale"):
-            statistics = getattr(model.module, kind)
-            for name, key in statistics.keys.items():
-                statistics[name] = torch.empty_like(weights[f"{prefix}module.{kind}.{key}"])
+        model = copy_module(given)
+    if isinstance(model.module, Channels):
+        model.module.restore(weights, f"{prefix}module.")
     return model
 
 

@@ -3,8 +3,10 @@
 import numpy as np
 import torch
 import xarray as xr
+from torch import Tensor
 
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
+from sci_reroute.engine.loss import weights_over
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.rollout import Rollout
 from sci_reroute.errors import ReRouteError
@@ -13,7 +15,9 @@ from sci_reroute.errors import ReRouteError
 METRICS = {"rmse": (torch.square, 0.5), "mae": (torch.abs, 1.0), "bias": (torch.positive, 1.0)}
 
 
-def score(rollout: Rollout, metric: str, per_trajectory: bool, progress: bool) -> xr.Dataset:
+def score(
+    rollout: Rollout, metric: str, per_trajectory: bool, weights: Tensor | None, progress: bool
+) -> xr.Dataset:
     """Compares the ensemble mean of the factual arm with the data, wherever those are known."""
     if metric not in METRICS:
         raise ReRouteError(f"Expected metric to be one of {list(METRICS)}, found {metric!r}.")
@@ -35,8 +39,10 @@ def score(rollout: Rollout, metric: str, per_trajectory: bool, progress: bool) -
             for name in names:
                 predicted = chunk.fields[name][:, 0].mean(1)
                 error = predicted - data.span(name, first, first + len(chunk)).to(predicted.device)
-                cells = measure(error.double()).reshape(*means[name][: len(chunk)].shape, -1)
-                means[name][chunk.first : chunk.first + len(chunk)] = cells.nanmean(-1).cpu().numpy()
+                counted = error.isfinite().double() * weights_over(weights, error, 2)
+                pair = measure(error.double()).nan_to_num() * counted, counted
+                total, weight = (each.reshape(*means[name][: len(chunk)].shape, -1).sum(-1) for each in pair)
+                means[name][chunk.first : chunk.first + len(chunk)] = (total / weight).cpu().numpy()
             report(rollout.done)
 
     scores = xr.Dataset(

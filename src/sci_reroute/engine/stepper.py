@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.fields import Fields, lagged
+from sci_reroute.core.fields import Fields, lagged, past_of
 from sci_reroute.engine.noise import SampleNoise, global_generators
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import (
@@ -18,7 +18,6 @@ from sci_reroute.fast import (
     Job,
     Precision,
     Replayed,
-    Step,
     Work,
     accelerate,
     compile_networks,
@@ -26,18 +25,18 @@ from sci_reroute.fast import (
     has_own_kernels,
     is_from_a_library,
     is_library_code,
-    lean_step,
-    plain_step,
     with_fused_kernels,
+    with_lean_perceptrons,
     with_narrow_kernel,
 )
 
 Noise = Literal["none", "batched", "alone"]
+Step = Callable[[Fields, Fields, Fields], tuple[Fields, Fields]]
 
 
 @dataclass
 class Position:
-    """All that the next step needs from the past: the state and lagged inputs, and the constraint's carry."""
+    """All that the next step needs from the past: the state and lagged inputs, and the carry."""
 
     fields: Fields
     carry: Fields
@@ -53,7 +52,7 @@ class Stepper:
 
     Attributes:
         noise: there is "none", it can be "batched", or each row must run "alone".
-        carries: whether the constraint leaves anything in the carry.
+        carries: whether the step leaves anything in the carry.
         work: what one step takes.
     """
 
@@ -74,7 +73,7 @@ class Stepper:
         self.work = Work(1)
         self.run = model if precision is None else accelerate(model, precision)
         self.compiled_rows: int | None = None
-        self._first_step: Step = plain_step(model) if precision is None else lean_step(self.run)
+        self._first_step: Step = step_of(model if precision is None else with_lean_perceptrons(self.run))
         self._later_step = self._first_step
         self._older = {
             lagged(name, lag + 1): lagged(name, lag)
@@ -101,11 +100,11 @@ class Stepper:
         twinned = [own for own, run in pairs if own is not run and not is_from_a_library(type(own))]
         if twinned:
             before = [dict(vars(module)) for module in twinned]
-            plain_step(self.model)(fields, prescribed, {})
+            step_of(self.model)(fields, prescribed, {})
             after = zip(map(vars, twinned), before, strict=True)
             if any(new[key] is not old.get(key) for new, old in after for key in new):
                 self.run = self.model
-                self._first_step = self._later_step = plain_step(self.model)
+                self._first_step = self._later_step = step_of(self.model)
 
     def plan(self, rows: int, steps: int, trained_horizon: int | None = None) -> None:
         """Compile, if that pays for a whole job of `steps` steps of `rows` rows. Call it before the first.
@@ -122,7 +121,7 @@ class Stepper:
             elif self.device.type == "cuda":
                 self._first_step = self._later_step = with_narrow_kernel(self._first_step, self.device)
             else:
-                self._first_step = self._later_step = lean_step(with_fused_kernels(self.run, job))
+                self._first_step = self._later_step = step_of(with_fused_kernels(self.run, job))
         if self.replayable and not training:  # The trainer records whole updates.
             self._first_step, self._later_step = Replayed(self._first_step), Replayed(self._later_step)
 
@@ -130,10 +129,10 @@ class Stepper:
         networks = compile_networks(self.run, job)
         if networks is not self.run:
             self.compiled_rows = job.rows
-            self._first_step = self._later_step = lean_step(networks)
+            self._first_step = self._later_step = step_of(networks)
         # The first step's carry is empty, so it is another graph. In training, first steps are many.
         if is_library_code(self.run) and not self.stochastic and not (job.training and self.carries):
-            self.compiled_rows, whole = job.rows, plain_step(self.run)
+            self.compiled_rows, whole = job.rows, step_of(self.run)
             self._later_step = Compiled(whole, self.run, job, fallback=self._first_step)
             self._first_step = whole if self.carries else self._later_step
 
@@ -158,6 +157,8 @@ class Stepper:
         state = {name: outputs[name] for name in self.model.state}
         for older, key in self._older.items():
             state[older] = fields[key]
+        for name in self.model.past:
+            state[past_of(name)] = torch.cat([fields[past_of(name)][:, 1:], fields[name][:, None]], 1)
         return outputs, Position(state, carry)
 
     def _step(
@@ -172,6 +173,16 @@ class Stepper:
         for generator in global_generators(self.device):
             generator.manual_seed(int(seeds[0]))
         return step(fields, prescribed, carry)
+
+
+def step_of(model: Emulator) -> Step:
+    """`(fields, prescribed, carry) -> (outputs, carry)`, which changes none of its arguments."""
+
+    def step(fields: Fields, prescribed: Fields, carry: Fields) -> tuple[Fields, Fields]:
+        carry = dict(carry)
+        return model(fields, dict(prescribed), carry), carry
+
+    return step
 
 
 def map_fields(fields: Fields, change: Callable[[Tensor], Tensor]) -> Fields:

@@ -19,7 +19,7 @@ import zarr
 from dask.array.core import normalize_chunks
 
 from sci_reroute.data.drafts import draft_of
-from sci_reroute.data.trajectories import TIME
+from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.engine.labelling import Labeller
 from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import Chunk
@@ -60,9 +60,8 @@ class Store:
     def coordinates(self, arm: str) -> xr.Dataset:
         coordinates = self.labeller.coordinates(arm, self.recorder.times)
         if self.recorder.averaged and self.labeller.timed:
-            return coordinates.assign_coords(
-                steps_averaged=(TIME, self.recorder.stops - self.recorder.starts)
-            )
+            counts = self.recorder.counts
+            return coordinates.assign_coords(steps_averaged=((TRAJECTORY, TIME)[-counts.ndim :], counts))
         return coordinates
 
 

@@ -79,6 +79,21 @@ def stream(
             report(rollout.done)
 
 
+def stopped_dtype(path: Path) -> torch.dtype | None:
+    """The type of the fields of a stopped run, in which it goes on. Version 1 used that of the weights."""
+    for restart in (home_of(path) / RESTART, _restart_of_version_1(path)):
+        if restart.exists():
+            tensors = read_snapshot(restart)[0]
+            return next(
+                (values.dtype for values in (tensors["fields"] | tensors.get("trial", {})).values()), None
+            )
+    return None
+
+
+def _restart_of_version_1(path: Path) -> Path:
+    return path.with_name(f"{path.name}.restart")
+
+
 class FileRun:
     """A rollout into a file. It is made in a folder beside `path`, and takes that place once it is whole."""
 
@@ -227,7 +242,7 @@ class FileRun:
 
     def _adopt_version_1(self) -> None:
         """Version 1 wrote at `path` itself, with its restart beside it. Both move to where they now belong."""
-        old = self.path.with_name(f"{self.path.name}.restart")
+        old = _restart_of_version_1(self.path)
         if old.exists() and self.path.exists():
             tensors, facts = read_snapshot(old)
             try:

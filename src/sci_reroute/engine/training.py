@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sci_reroute.data.windows import Batch, Windows
 from sci_reroute.engine.batches import Batches
-from sci_reroute.engine.loss import RolloutLoss
+from sci_reroute.engine.loss import Objective, RolloutLoss
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
@@ -27,6 +27,7 @@ VALIDATIONS = 20
 TRAINED_PER_VALIDATED = 10  # In windows. Validation then takes about 3% of the time.
 WARM_UP_SHARE = 0.05
 MOST_SKIPPED_IN_A_ROW = 20
+VALUES_TRIED_FIRST = 2**17
 DEFAULT_LR = {"soap": 3e-3, "adam": 1e-3}
 PROGRESS = ("done", "history", "best_update", "best_loss", "recent_losses")
 
@@ -59,16 +60,31 @@ class Recipe:
 
 
 class Trainer:
-    """Trains `stepper.model` in place, and leaves it at the weights that validated best."""
+    """Trains `stepper.model` in place, and leaves it at the weights that validated best.
+
+    Without `may_keep_start`, the starting weights are not among those.
+    """
 
     def __init__(
-        self, stepper: Stepper, training: Windows, validation: Windows, recipe: Recipe, ranks: Ranks
+        self,
+        stepper: Stepper,
+        training: Windows,
+        validation: Windows,
+        recipe: Recipe,
+        ranks: Ranks,
+        objective: Objective | None = None,
     ) -> None:
+        self.may_keep_start = True
         self.stepper, self.model, self.recipe, self.ranks = stepper, stepper.model, recipe, ranks
         self.training = training
         affordable = recipe.updates * recipe.batch_size // (VALIDATIONS * TRAINED_PER_VALIDATED)
         self.validation = validation.sample(max(64, stepper.tile, affordable))
-        self.loss = RolloutLoss(stepper, training)
+        self.loss = RolloutLoss(stepper, training, objective)
+        self.validation = self.loss.where_finite(self.validation)
+        if (
+            len(training) * training.values_per_window <= VALUES_TRIED_FIRST
+        ):  # Else few batches hold such a window.
+            training = self.training = self.loss.where_finite(training)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self.optimizer = Soap(self.parameters, rotate=recipe.optimizer == "soap", replay=stepper.replayable)
         slots = ranks.share(torch.arange(recipe.batch_size))
@@ -101,6 +117,11 @@ class Trainer:
                         self._validate()
                     after_update(validating)
                     report(self.done, f"best validation loss {self.best_loss:.3g}")
+            if updates and self.best_loss == math.inf:
+                raise ReRouteError(
+                    "Expected a finite validation loss, found NaN or inf after every update. The model keeps its "
+                    "starting weights. Try a lower lr or a shorter horizon."
+                )
         finally:
             assign_weights(self.model, self.best_weights)
             self.model.zero_grad()
@@ -122,7 +143,7 @@ class Trainer:
         self.history.append({"update": self.done, "training_loss": training_loss, "validation_loss": loss})
         self.recent_losses = [] if kept else self.recent_losses
         log.info("update %d of %d: validation loss %.4g", self.done, self.recipe.updates, loss)
-        if loss < self.best_loss:
+        if loss < self.best_loss and (self.done or self.may_keep_start):
             self.best_update, self.best_loss = self.done, loss
             self.best_weights = copy_for_disk(weights_of(self.model))
 

@@ -1,4 +1,4 @@
-"""Known networks as real matrix products, lean wrappers and compiling: the same function, faster."""
+"""Known networks as real matrix products, and compiling: the same function, faster."""
 
 from sci_reroute.fast.compiling import (
     Compiled,
@@ -12,9 +12,9 @@ from sci_reroute.fast.compiling import (
 )
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.graphs import Replayed
+from sci_reroute.fast.perceptrons import with_lean_perceptrons
 from sci_reroute.fast.swapping import Precision, accelerate, has_hooks
 from sci_reroute.fast.weights import fixed_weights, shared_weights
-from sci_reroute.fast.wrappers import Step, lean_step, plain_step
 
 __all__ = [
     "Compiled",
@@ -22,7 +22,6 @@ __all__ = [
     "Job",
     "Precision",
     "Replayed",
-    "Step",
     "Work",
     "accelerate",
     "compile_networks",
@@ -31,9 +30,8 @@ __all__ = [
     "has_own_kernels",
     "is_from_a_library",
     "is_library_code",
-    "lean_step",
-    "plain_step",
     "shared_weights",
     "with_fused_kernels",
+    "with_lean_perceptrons",
     "with_narrow_kernel",
 ]

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch._functorch import config as autograd_config
 
+from sci_reroute.core.nests import kind_of, map_tensors, tensors_of
 from sci_reroute.fast.estimate import Job, Work
-from sci_reroute.fast.nests import kind_of, map_tensors, tensors_of
 from sci_reroute.fast.products import narrow_products
 from sci_reroute.fast.swapping import FUSABLE, NARROW, NETWORKS, is_plain, twin, with_children
 from sci_reroute.fast.weights import fixed_weights

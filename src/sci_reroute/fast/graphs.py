@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sci_reroute.fast.nests import kind_of, map_tensors, tensors_of
+from sci_reroute.core.nests import kind_of, map_tensors, tensors_of
 
 # The first calls compile, choose kernels and fill caches. A job of so few calls has nothing to gain, either.
 PLAIN_CALLS = 4

@@ -1,7 +1,7 @@
 """What is learned from the factual data before and after training, as the JSON in `model.record["trust"]`."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Final
 
 import torch
 
@@ -18,7 +18,7 @@ from sci_reroute.trust.sampling import Sample, draw_sample
 from sci_reroute.trust.skill import one_step_errors, response_gap
 from sci_reroute.trust.summary import summarise
 
-KEY = "trust"
+KEY: Final = "trust"
 VERSION = 2
 
 Record = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Tensors nested in dicts and tuples, as a step takes and returns them. torch's pytrees cost more than a step."""
+"""Tensors nested in dicts, tuples and lists, as a step takes them. torch's pytrees cost more than a step."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,8 +10,9 @@ def map_tensors(change: Callable[[Tensor], Any], nest: Any) -> Any:
     """Dicts are sorted, so that their order never makes a new graph."""
     if isinstance(nest, dict):
         return {key: map_tensors(change, nest[key]) for key in sorted(nest)}
-    if isinstance(nest, tuple):
-        return tuple(map_tensors(change, item) for item in nest)
+    if isinstance(nest, tuple | list):
+        items = [map_tensors(change, item) for item in nest]
+        return getattr(nest, "_make", type(nest))(items)  # A named tuple is made by `_make`.
     return change(nest) if isinstance(nest, Tensor) else nest
 
 

@@ -1,0 +1,56 @@
+"""A small network's time goes to Python, so a plain perceptron is run without a module call for each layer."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sci_reroute.fast.swapping import is_plain, twin, with_children
+
+M = TypeVar("M", bound=nn.Module)
+
+# For each activation, a form that overwrites its argument.
+_IN_PLACE: dict[type, Callable[[Tensor], Tensor]] = {
+    nn.ReLU: torch.relu_,
+    nn.Tanh: torch.tanh_,
+    nn.SiLU: partial(F.silu, inplace=True),
+    nn.GELU: torch.ops.aten.gelu_.default,
+}
+
+
+def with_lean_perceptrons(module: M) -> M:
+    """A module with the same weights, for one job on one device. A user's own classes are left as they are."""
+    if type(module).__module__.startswith("sci_reroute."):
+        return with_children(module, with_lean_perceptrons)
+    if not is_plain(module, nn.Sequential):
+        return module
+    layers: list[Any] = []
+    for layer in cast(nn.Sequential, module):
+        exact = is_plain(layer, *_IN_PLACE) and getattr(layer, "approximate", "none") == "none"
+        if is_plain(layer, nn.Linear) and layer.bias is not None:
+            layers.append((layer.weight, cast(Tensor, layer.weight).detach().T, layer.bias, None))
+        elif exact and layers and layers[-1][-1] is None:
+            layers[-1] = *layers[-1][:-1], layer
+        else:
+            return module
+    return cast(M, twin(module, _Perceptron, _layers=layers)) if layers else module
+
+
+class _Perceptron(nn.Sequential):
+    _layers: list[tuple[Tensor, Tensor, Tensor, Any]]  # The weight, its transpose, the bias, the activation.
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dtype != self._layers[0][0].dtype:  # Its weights have been swapped for wider ones.
+            return super().forward(x)
+        if torch.is_grad_enabled() or x.dim() != 2:
+            for weight, _, bias, activation in self._layers:
+                x = F.linear(x, weight, bias)
+                x = x if activation is None else activation.forward(x)
+            return x
+        for _, transposed, bias, activation in self._layers:
+            x = torch.addmm(bias, x, transposed)
+            x = x if activation is None else _IN_PLACE[type(activation)](x)
+        return x
