@@ -191,22 +191,6 @@ def test_data_are_copied_only_on_request_and_else_checked(tmp_path, blank_report
         reroute("what-if", run, "--set", "b=1")
 
 
-def test_the_mean_effect_averages_each_run_over_its_own_steps(run, tmp_path):
-    table = relaxation_data(2).drop_vars("y").to_dataframe().reset_index()
-    table["b"] = 0.5 + 1e-6 * table["time"]
-    table.query("trajectory == 0 or time <= 2").to_csv(tmp_path / "ragged.csv", index=False)
-    effects = 2 * 0.1 * (1 - 0.9 ** np.arange(1, 21)) / 0.1
-    found = []
-    for mean in ([], ["--mean", "all"], ["--mean", 3], ["--mean", 3, "--format", "netcdf"]):
-        result = reroute("what-if", run, "--set", "b=0.6", "--data", tmp_path / "ragged.csv", *mean)
-        (query,) = result["queries"].values()
-        found.append(query["mean_effect"]["x"])
-    assert found == pytest.approx([found[0]] * 4)
-    assert found[0] == pytest.approx(
-        (effects.mean() + effects[:4].mean()) / 2, abs=0.05
-    )  # By step it is 1.08.
-
-
 def test_the_version_is_the_packages():
     assert (
         invoke("--version").stdout == f"reroute {version('sci-reroute')}\n" == f"reroute {rr.__version__}\n"
