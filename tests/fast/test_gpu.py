@@ -10,7 +10,7 @@ import xarray as xr
 import sci_reroute as rr
 from sci_reroute.bench.speed.loops import Finetune, Sweep
 from sci_reroute.bench.speed.workload import distance
-from sci_reroute.fast import Replayed
+from sci_reroute.fast import CudaGraphed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -30,7 +30,7 @@ def test_a_replay_follows_its_inputs_and_leaves_earlier_results_alone():
         calls.append(1)
         return {"y": fields["x"] * factor}
 
-    replayed = Replayed(double)
+    replayed = CudaGraphed(double)
     results = [replayed({"x": torch.full((3,), float(n), device="cuda")}, 2) for n in range(20)]
     assert [result["y"][0].item() for result in results] == [2 * n for n in range(20)]
     assert len(calls) < 10
@@ -38,7 +38,7 @@ def test_a_replay_follows_its_inputs_and_leaves_earlier_results_alone():
 
 
 def test_a_function_that_branches_on_a_value_is_still_right():
-    replayed = Replayed(lambda x: x + 1 if x.sum() > 10 else x - 1)
+    replayed = CudaGraphed(lambda x: x + 1 if x.sum() > 10 else x - 1)
     found = [replayed(torch.full((), float(n), device="cuda")).item() for n in range(20)]
     assert found == [n + 1 if n > 10 else n - 1 for n in range(20)]
 
@@ -48,7 +48,7 @@ def test_a_failed_recording_leaves_the_gpu_usable():
         torch.cuda.synchronize()
         return x + torch.zeros_like(x).normal_(0, 1e-9)
 
-    replayed = Replayed(unrecordable)
+    replayed = CudaGraphed(unrecordable)
     found = [replayed(torch.full((), float(n), device="cuda")).item() for n in range(10)]
     assert found == pytest.approx(range(10), abs=1e-6)
     assert torch.cuda.current_stream() == torch.cuda.default_stream()

@@ -12,7 +12,6 @@ from fme.core.dataset_info import DatasetInfo
 from fme.core.step.single_module import ResidualPredictionConfig, SingleModuleStepConfig
 from torch import Tensor, nn
 
-import sci_reroute.ace.sfno  # noqa: F401 (it teaches `accelerate` the SFNOs)
 from sci_reroute.ace.family import AceFamily
 from sci_reroute.ace.grid import LAT, LON, Grid, find_axis
 from sci_reroute.climate.concentrations import as_mole_fractions, require_mole_fractions

@@ -16,7 +16,7 @@ from sci_reroute.ace.emulator import ace_of
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Precision, accelerate
-from sci_reroute.fast.swapping import twin, with_children
+from sci_reroute.fast.twins import twin, with_children
 
 USABLE_SHARE = 0.92  # The rest is for the allocator's gaps and the libraries.
 WEIGHT_COPIES = 5  # The weights, their gradients, Adam's two moments and the moving average.

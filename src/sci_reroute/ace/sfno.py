@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from sci_reroute.fast.pointwise import activate, channel_map, is_float32
 from sci_reroute.fast.spectral import SpectralLayer, sphere
-from sci_reroute.fast.swapping import NETWORKS, Precision, is_plain, register, twin
+from sci_reroute.fast.twins import NETWORKS, Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
 
 _ACTIVATIONS: dict[type, Callable[[Tensor], Tensor]] = {nn.GELU: F.gelu, nn.ReLU: F.relu, nn.SiLU: F.silu}
@@ -200,7 +200,8 @@ def _convert_net(net: Any, precision: Precision) -> nn.Module:
     if not ends:
         return net
     fast = twin(net, type(net))
-    fast._modules.update({name: twin(getattr(net, name), FastSequential) for name in ends})
+    for name in ends:
+        setattr(fast, name, twin(getattr(net, name), FastSequential))
     return fast
 
 

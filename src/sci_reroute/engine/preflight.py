@@ -15,6 +15,7 @@ from sci_reroute.engine.noise import global_generators
 from sci_reroute.engine.stepper import Position, Stepper, map_fields
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Work, fixed_weights
+from sci_reroute.fast.torch_private import writes_to
 
 # Rows are stepped in tiles: on a CPU to keep activations in cache, on a GPU to bound its memory.
 CELLS_PER_TILE = {"cpu": 2**16, "cuda": 2**19}
@@ -70,7 +71,7 @@ def preflight(
     def trial() -> Fields:
         start, driving = some(initial, rows), some(drivers, rows)
         outputs, after = stepper(Position(start, {}), driving, some(prescribed, rows), np.arange(rows))
-        if changed := [name for name, values in (start | driving).items() if values._version]:
+        if changed := [name for name, values in (start | driving).items() if writes_to(values)]:
             raise ReRouteError(
                 f"Expected the emulator and its pathway to leave their inputs alone, found {changed[0]!r} "
                 "changed in place. Write x = x + y rather than x += y."

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from sci_reroute.engine.tensor_files import as_real
-from sci_reroute.fast import Replayed
+from sci_reroute.fast import CudaGraphed
+from sci_reroute.fast.torch_private import fused_adam
 
 DECAY = 0.95  # of every running mean
 ADAM: dict[str, Any] = {"beta1": DECAY, "beta2": DECAY, "eps": 1e-12}
@@ -37,8 +38,8 @@ class Soap(torch.optim.Optimizer):
         super().__init__([{"params": list(parameters)}], {"lr": lr, "count": 0})
         self.parameters, self.between_bases = parameters, between_bases
         self._replay = replay
-        self._moved = Replayed(self._move) if replay else self._move
-        self._turned = Replayed(self._turn) if replay else self._turn
+        self._moved = CudaGraphed(self._move) if replay else self._move
+        self._turned = CudaGraphed(self._turn) if replay else self._turn
         self.weights = [as_real(parameter.detach()).squeeze() for parameter in parameters]
         self.bases = [Eigenbasis(weight, rotate) for weight in self.weights]
         # Adam's two moments, in the rotated coordinates.
@@ -109,7 +110,7 @@ class Soap(torch.optim.Optimizer):
             weights, slopes, means, squares = (
                 [each[index] for index in alike] for each in (moved, rotated, self.means, self.squares)
             )
-            torch._fused_adam_(weights, slopes, means, squares, [], [count] * len(alike), lr=lr, **ADAM)
+            fused_adam(weights, slopes, means, squares, [], [count] * len(alike), lr=lr, **ADAM)
 
         for index in (index for index, direct in enumerate(self._direct) if not direct):
             basis = self.bases[index]

@@ -15,9 +15,9 @@ from sci_reroute.engine.noise import SampleNoise, global_generators
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import (
     Compiled,
+    CudaGraphed,
     Job,
     Precision,
-    Replayed,
     Work,
     accelerate,
     compile_networks,
@@ -123,7 +123,7 @@ class Stepper:
             else:
                 self._first_step = self._later_step = step_of(with_fused_kernels(self.run, job))
         if self.replayable and not training:  # The trainer records whole updates.
-            self._first_step, self._later_step = Replayed(self._first_step), Replayed(self._later_step)
+            self._first_step, self._later_step = CudaGraphed(self._first_step), CudaGraphed(self._later_step)
 
     def _compile(self, job: Job) -> None:
         networks = compile_networks(self.run, job)

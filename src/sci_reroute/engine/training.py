@@ -21,7 +21,8 @@ from sci_reroute.engine.soap import Soap
 from sci_reroute.engine.stepper import Stepper
 from sci_reroute.engine.tensor_files import as_real, assign_weights, copy_for_disk, weights_of
 from sci_reroute.errors import ReRouteError, require_count
-from sci_reroute.fast import Replayed
+from sci_reroute.fast import CudaGraphed
+from sci_reroute.fast.torch_private import foreach_norm, foreach_zero
 
 VALIDATIONS = 20
 TRAINED_PER_VALIDATED = 10  # In windows. Validation then takes about 3% of the time.
@@ -92,7 +93,7 @@ class Trainer:
         if tiles := self._batches.tiles:
             steps = recipe.updates * len(tiles) * training.horizon
             stepper.plan(self._batches.members * len(tiles[0]), steps, training.horizon)
-        self._add_gradients = Replayed(self._differentiate) if stepper.replayable else self._differentiate
+        self._add_gradients = CudaGraphed(self._differentiate) if stepper.replayable else self._differentiate
         self._gradients: list[Tensor] = []
         self.done = 0
         self.history: list[dict[str, float]] = []
@@ -158,7 +159,7 @@ class Trainer:
         gradients = [as_real(parameter.grad) for parameter in self.parameters if parameter.grad is not None]
         self.ranks.all_reduce([loss, *gradients])
 
-        queued = torch.stack([loss, *torch._foreach_norm(gradients)])
+        queued = torch.stack([loss, *foreach_norm(gradients)])
         if queued.is_cuda:
             self._batches.begin(self.done + 1)
         sizes = queued.tolist()
@@ -176,13 +177,13 @@ class Trainer:
             )
 
     def _clear_gradients(self) -> None:
-        if not isinstance(self._add_gradients, Replayed):
+        if not isinstance(self._add_gradients, CudaGraphed):
             for parameter in self.parameters:
                 parameter.grad = None
             return
         # A graph adds to the very tensors that it was recorded with.
         self._gradients = self._gradients or [torch.zeros_like(parameter) for parameter in self.parameters]
-        torch._foreach_zero_(list(map(as_real, self._gradients)))
+        foreach_zero(list(map(as_real, self._gradients)))
         for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
             parameter.grad = gradient
 

@@ -11,17 +11,19 @@ from sci_reroute.fast.compiling import (
     with_narrow_kernel,
 )
 from sci_reroute.fast.estimate import Job, Work
-from sci_reroute.fast.graphs import Replayed
+from sci_reroute.fast.graphs import CudaGraphed
 from sci_reroute.fast.perceptrons import with_lean_perceptrons
-from sci_reroute.fast.swapping import Precision, accelerate, has_hooks
+from sci_reroute.fast.swapping import accelerate
+from sci_reroute.fast.torch_private import has_hooks
+from sci_reroute.fast.twins import Precision
 from sci_reroute.fast.weights import fixed_weights, shared_weights
 
 __all__ = [
     "Compiled",
     "CompiledWhenItPays",
+    "CudaGraphed",
     "Job",
     "Precision",
-    "Replayed",
     "Work",
     "accelerate",
     "compile_networks",

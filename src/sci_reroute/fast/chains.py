@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sci_reroute.fast.products import product
+from sci_reroute.fast.torch_private import in_function_transform
 
 
 class Stage(NamedTuple):
@@ -30,7 +31,7 @@ class Chain:
 
     def __call__(self, x: Tensor, transposed: bool = False) -> Tensor:
         differentiated = x.requires_grad and torch.is_grad_enabled() and self.stages
-        if not differentiated or torch._C._are_functorch_transforms_active():
+        if not differentiated or in_function_transform():
             return self.multiply(x, transposed)
         function = _Linear if torch.compiler.is_compiling() else _LinearWithTangents
         return function.apply(x, self, transposed)

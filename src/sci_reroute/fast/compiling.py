@@ -13,12 +13,12 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch._functorch import config as autograd_config
 
 from sci_reroute.core.nests import kind_of, map_tensors, tensors_of
 from sci_reroute.fast.estimate import Job, Work
 from sci_reroute.fast.products import narrow_products
-from sci_reroute.fast.swapping import FUSABLE, NARROW, NETWORKS, is_plain, twin, with_children
+from sci_reroute.fast.torch_private import compiler_settings, without_function_modes
+from sci_reroute.fast.twins import FUSABLE, NARROW, NETWORKS, is_plain, twin, with_children
 from sci_reroute.fast.weights import fixed_weights
 
 LIBRARIES = {"torch", "neuralop", "tltorch", "fme", "sci_reroute"}
@@ -137,7 +137,7 @@ class Compiled:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if not (self.failed or keywords) and self._is_usual(arguments):
             # Library code draws no noise, so it need not be seen by whatever gives each sample its own.
-            with torch._C.DisableTorchFunction():
+            with without_function_modes():
                 try:
                     self._compiled = self._compiled or self._compile(arguments)
                     return self._compiled(*map_tensors(self._standardise, arguments))
@@ -170,12 +170,7 @@ class Compiled:
         }
         half = any(getattr(part, "precision", None) == "half" for part in self.module.modules())
         expected = self._try(self.function, arguments)
-        # Without the patch torch traces a second time, once it finds that the floats are constants.
-        with (
-            warnings.catch_warnings(),
-            torch._dynamo.config.patch(specialize_float=True),
-            autograd_config.patch(activation_memory_budget=MEMORY_BUDGET.get(device.type, 1.0)),
-        ):
+        with warnings.catch_warnings(), compiler_settings(MEMORY_BUDGET.get(device.type, 1.0)):
             warnings.simplefilter("ignore")
             compiled = torch.compile(_own(self.function), fullgraph=True, dynamic=False, options=options)
             found = self._try(compiled, arguments)

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from sci_reroute.fast.torch_private import is_view, untracked_view
+
 
 class _Savings(NamedTuple):
     """Seconds that compiled code saves, or for `call` adds."""
@@ -55,8 +57,7 @@ class Work(TorchFunctionMode):
         self.differentiates |= func is torch.autograd.grad
         if isinstance(result, Tensor):
             self.operations += 1
-            is_view = result._is_view() or func is torch.ops.aten._unsafe_view.default
-            self.values += 0 if is_view else result.numel()
+            self.values += 0 if is_view(result) or func is untracked_view else result.numel()
         return result
 
     def pays_to_compile(self, job: Job, own_kernels: bool = False) -> bool:

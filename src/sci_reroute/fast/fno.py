@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sci_reroute.fast.pointwise import activate, channel_map, is_float32
 from sci_reroute.fast.products import reshaped
 from sci_reroute.fast.spectral import SpectralLayer, plane, plane_operations
-from sci_reroute.fast.swapping import FUSABLE, NARROW, NETWORKS, Precision, is_plain, register, twin
+from sci_reroute.fast.twins import FUSABLE, NARROW, NETWORKS, Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
 
 # A matrix costs more for each mode that it keeps, and an FFT does not. Past this the FFT wins.

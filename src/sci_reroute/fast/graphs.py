@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sci_reroute.core.nests import kind_of, map_tensors, tensors_of
+from sci_reroute.fast.torch_private import foreach_copy
 
 # The first calls compile, choose kernels and fill caches. A job of so few calls has nothing to gain, either.
 PLAIN_CALLS = 4
@@ -25,7 +26,7 @@ class _Graph(NamedTuple):
     outputs: Any
 
 
-class Replayed:
+class CudaGraphed:
     """`function`, whose kernels are recorded once for each shape of its arguments and then launched as one.
 
     It takes tensors on a GPU and plain values, in dicts and tuples, and returns the like. A replay runs none of its
@@ -80,7 +81,7 @@ class Replayed:
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
     if targets:
-        torch._foreach_copy_(targets, sources)
+        foreach_copy(targets, sources)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sci_reroute.fast.swapping import is_plain, twin, with_children
+from sci_reroute.fast.twins import is_plain, twin, with_children
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sci_reroute.fast.torch_private import untracked_view
+
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 WIDEST_NARROW_SIDE = 64
@@ -63,7 +65,7 @@ def add_product(temporary: Tensor, a: Tensor, b: Tensor, tf32: bool = False) -> 
 
 def reshaped(temporary: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Reshape a tensor that nothing else refers to. Autograd would copy a `view` that is added to."""
-    return torch.ops.aten._unsafe_view.default(temporary, shape)
+    return untracked_view(temporary, shape)
 
 
 def _accumulates(a: Tensor) -> bool:

@@ -1,65 +1,18 @@
 """Find the layers that have a faster form, and swap it in without touching the original."""
 
 import importlib
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast, get_args
+from typing import TypeVar, cast, get_args
 
 import torch
 from torch import nn
 
 from sci_reroute.errors import ReRouteError
+from sci_reroute.fast.twins import CONVERTERS, Precision, with_children
 
-Precision = Literal["default", "half"]
-Converter = Callable[[Any, Precision], nn.Module]
 M = TypeVar("M", bound=nn.Module)
 
-_converters: dict[type, Converter] = {}
-NETWORKS: set[type] = set()  # Whole networks, which can be compiled inside a step that cannot.
-NARROW: set[type] = set()  # Fast layers that gain more on a GPU from a kernel for their products.
-FUSABLE: set[type] = set()  # Those that gain more on a CPU from fused kernels.
-
-
-def register(kind: type, convert: Converter) -> None:
-    """Have `accelerate` pass modules of exactly this class to `convert(module, precision)`.
-
-    The module's children are already converted. `convert` returns a `twin` of the module, or
-    the module itself if it uses an option that the faster form does not know.
-    """
-    _converters[kind] = convert
-
-
-def twin(module: nn.Module, kind: type[M], **attributes: Any) -> M:
-    """A second handle, of class `kind`, on the module's parameters, buffers, hooks and children."""
-    other = object.__new__(kind)
-    other.__dict__.update(module.__dict__, _modules=dict(module._modules), **attributes)
-    return other
-
-
-def with_children(module: M, change: Callable[[Any], nn.Module]) -> M:
-    """A twin whose children have been through `change`, or the module itself if none was changed."""
-    children = {name: change(child) for name, child in module._modules.items() if child is not None}
-    if all(child is module._modules[name] for name, child in children.items()):
-        return module
-    other = twin(module, type(module))
-    other._modules.update(children)
-    return other
-
-
-def is_plain(module: nn.Module | None, *kinds: type) -> bool:
-    """Whether we may use the module's weights instead of calling it: a known class, with no hooks."""
-    return (
-        module is not None and type(module) in kinds and not ("forward" in vars(module) or has_hooks(module))
-    )
-
-
-def has_hooks(module: nn.Module) -> bool:
-    hooks = (
-        module._forward_hooks,
-        module._forward_pre_hooks,
-        module._backward_hooks,
-        module._backward_pre_hooks,
-    )
-    return any(hooks)
+# For each package, what registers its faster layers. Importing one takes seconds, so only its users pay.
+FASTER_FORMS = {"neuralop": "sci_reroute.fast.fno", "fme": "sci_reroute.ace.sfno"}
 
 
 def accelerate(module: M, precision: Precision = "default") -> M:
@@ -84,11 +37,10 @@ def accelerate(module: M, precision: Precision = "default") -> M:
         return done[id(node)]
 
     def convert(node: nn.Module) -> nn.Module:
-        if type(node).__module__.startswith("neuralop."):
-            # Importing neuralop takes seconds, so only those who already use it pay.
-            importlib.import_module("sci_reroute.fast.fno")
+        if forms := FASTER_FORMS.get(type(node).__module__.partition(".")[0]):
+            importlib.import_module(forms)
         node = with_children(node, visit)
-        converter = _converters.get(type(node))
+        converter = CONVERTERS.get(type(node))
         return converter(node, precision) if converter else node
 
     result = visit(module)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sci_reroute.fast.torch_private import in_function_transform, keep_address, writes_to
+
 
 class _Promise(threading.local):
     def __init__(self) -> None:
@@ -93,11 +95,11 @@ def shared(copy: Callable[[], Tensor], parameters: Sequence[Tensor], kind: Hasha
         torch.compiler.is_compiling()
         or _promise.shared is None
         or (_promise.fixed and parameters[0].is_cuda)  # A step's CUDA graph would outlive the copy.
-        or torch._C._are_functorch_transforms_active()
+        or in_function_transform()
         or not all(isinstance(each, nn.Parameter) and not each.is_inference() for each in parameters)
     ):
         return copy()
-    key = kind, torch.is_grad_enabled(), *((id(each), each._version) for each in parameters)
+    key = kind, torch.is_grad_enabled(), *((id(each), writes_to(each)) for each in parameters)
     if key not in _promise.shared:
         _promise.shared[key] = copy(), parameters  # Held, so that no other tensor gets their ids.
     return _promise.shared[key][0]
@@ -107,7 +109,7 @@ def _keep(key: Hashable, parameter: Tensor, arranged: Tensor) -> _Kept:
     rows = _rows(parameter)
     probe = torch.linspace(1, 2, rows.shape[1], dtype=rows.dtype, device=rows.device).sqrt()
     if arranged.is_cuda:
-        torch._dynamo.mark_static_address(arranged)  # Or a CUDA graph would copy it at every replay.
+        keep_address(arranged)
     return _Kept(key, arranged, probe, rows @ probe)
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from sci_reroute.fast.cpu.filtering import Filter
 from sci_reroute.fast.cpu.lanes import padded
 from sci_reroute.fast.cpu.perceptron import Perceptron
 from sci_reroute.fast.fno import FastChannelMLP, FusableFNOBlocks, is_fusable_mlp, is_ordinary, kept_weights
 from sci_reroute.fast.spectral import plane
-from sci_reroute.fast.swapping import twin, with_children
+from sci_reroute.fast.torch_private import in_forward_mode, in_function_transform
+from sci_reroute.fast.twins import twin, with_children
 from sci_reroute.fast.weights import shared
 
 Layer = tuple[Tensor, Tensor, int]  # The weight, the bias, and how many GELUs follow.
@@ -73,8 +73,8 @@ def rehearse(training: bool) -> tuple[list[Tensor], list[Tensor]]:
 
 def _suits_kernels(x: Tensor) -> bool:
     """They take a CPU's plain tensors, and have no forward-mode derivative."""
-    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    return x.is_cpu and not traced and forward_ad._current_level < 0
+    traced = torch.compiler.is_compiling() or in_function_transform()
+    return x.is_cpu and not traced and not in_forward_mode()
 
 
 def _layers_of(mlp: Any, last_gelus: int) -> list[Layer]:

@@ -8,16 +8,17 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from llvmlite import binding, ir
 from numba import int32, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from sci_reroute.fast.torch_private import LIBRARY_FILE
+
 
 def _from_torchs_openmp(name: str) -> str:
     """Make the function known to Numba, under a name that no other OpenMP library answers to."""
-    address = ctypes.cast(ctypes.CDLL(torch._C.__file__)[name], ctypes.c_void_p).value
+    address = ctypes.cast(ctypes.CDLL(LIBRARY_FILE)[name], ctypes.c_void_p).value
     binding.add_symbol(f"sci_reroute_{name}", address)
     return f"sci_reroute_{name}"
 
