@@ -191,6 +191,83 @@ def test_data_are_copied_only_on_request_and_else_checked(tmp_path, blank_report
         reroute("what-if", run, "--set", "b=1")
 
 
+def test_a_querys_data_without_units_are_in_those_of_the_training_data(tmp_path, blank_reports):
+    (tmp_path / "starts.csv").write_text("time,x,a,b\n0,0,0,0\n0.5,0,0,0\n1,0,0,0\n1.5,0,0,0\n")
+    (tmp_path / "plan.csv").write_text("time [min],b [cm]\n0,0\n30,100\n60,0\n")
+    queries = {"pulse": {"scenario": "plan.csv", "data": "starts.csv"}}
+    ran = reroute("run", write_job(tmp_path, queries=queries, training={"updates": 1, "calibrate": False}))
+    asked = ["what-if", tmp_path / "job-run", "--data", tmp_path / "starts.csv"]
+    for result in (ran, reroute(*asked, "--scenario", tmp_path / "plan.csv")):
+        np.testing.assert_allclose(
+            table_of(result).filter(like="x_effect").values[:3, 0], [0, 0, 2], atol=1e-5
+        )
+    result = reroute(*asked, "--set", "b=50cm")
+    assert table_of(result).filter(like="x_effect").values[1, 0] == pytest.approx(1, abs=1e-5)
+
+
+def test_the_mean_effect_averages_each_run_over_its_own_steps(run, tmp_path):
+    table = relaxation_data(2).drop_vars("y").to_dataframe().reset_index()
+    table["b"] = 0.5 + 1e-6 * table["time"]
+    table.query("trajectory == 0 or time <= 2").to_csv(tmp_path / "ragged.csv", index=False)
+    effects = 2 * 0.1 * (1 - 0.9 ** np.arange(1, 21)) / 0.1
+    found = []
+    for mean in ([], ["--mean", "all"], ["--mean", 3], ["--mean", 3, "--format", "netcdf"]):
+        result = reroute("what-if", run, "--set", "b=0.6", "--data", tmp_path / "ragged.csv", *mean)
+        (query,) = result["queries"].values()
+        found.append(query["mean_effect"]["x"])
+    assert found == pytest.approx([found[0]] * 4)
+    assert found[0] == pytest.approx(
+        (effects.mean() + effects[:4].mean()) / 2, abs=0.05
+    )  # By step it is 1.08.
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "pulses"),
+    [
+        ("recorded_time,b", [f"{t / 2},{int(t == 3)}" for t in range(8)], [4, 2]),
+        ("time_since_start,b", [f"{t / 2},{int(t == 3)}" for t in range(8)], [4, 4]),
+        (
+            "trajectory,time,b",
+            [f"{r},{t / 2},{int(t == 3)}" for r in (0, 1) for t in range(2 * r, 8)],
+            [4, 2],
+        ),
+        ("time,b", [f"{t / 2},0" for t in range(8)], None),
+        ("trajectory,time,b", [f"{r},{t / 2},0" for r in (0, 1) for t in range(8)], None),
+    ],
+)
+def test_a_scenario_says_which_clock_it_means_where_runs_start_apart(run, tmp_path, header, rows, pulses):
+    starts = [f"{r},{r + t / 2},0,0,0" for r in (0, 1) for t in range(5)]
+    (tmp_path / "starts.csv").write_text("\n".join(["trajectory,time [h],x,a,b", *starts]))
+    (tmp_path / "plan.csv").write_text("\n".join([header, *rows]))
+    asked = ["what-if", run, "--data", tmp_path / "starts.csv", "--scenario", tmp_path / "plan.csv"]
+    if pulses is None:
+        with pytest.raises(rr.ReRouteError, match="'recorded_time' or 'time_since_start'"):
+            reroute(*asked)
+    else:
+        assert table_of(reroute(*asked))["x_effect [K]"].values.reshape(2, 5).argmax(1).tolist() == pulses
+
+
+def test_a_list_in_where_that_fits_no_grid_is_named(tmp_path):
+    pathway = {"formula": {"x": "k * (b - b_ref)"}, "where": {"k": [0.01, 0.03]}}
+    with pytest.raises(rr.ReRouteError, match=r"line \d+: pathway.*'k' in `where`.*between"):
+        reroute("check", write_job(tmp_path, pathway=pathway))
+
+
+def test_a_stopped_run_of_the_first_format_goes_on(tmp_path, blank_reports):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "runs-v1.tar.xz", tmp_path)
+    log = invoke("run", tmp_path / "stopped" / "job.yaml").stderr
+    assert "pretrained: up to date" in log and "update 3 of" in log and "update 2 of" not in log
+
+
+def test_running_a_job_of_the_first_format_again_drops_its_rows(tmp_path, blank_reports):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "runs-v1.tar.xz", tmp_path)
+    run = tmp_path / "done" / "job-run"
+    assert all('"points"' in path.read_text() for path in run.rglob("manifest.json"))
+    assert not redone(reroute("run", tmp_path / "done" / "job.yaml")) and not (run / "data.nc").exists()
+    assert ['"points"' in path.read_text() for path in run.rglob("manifest.json")] == [False, False]
+    assert len(table_of(reroute("what-if", run, "--set", "b=1", "--steps", 1))) == 24
+
+
 def test_the_version_is_the_packages():
     assert (
         invoke("--version").stdout == f"reroute {version('sci-reroute')}\n" == f"reroute {rr.__version__}\n"

@@ -151,3 +151,13 @@ def test_a_version_1_restart_resumes(stopped):
     assert rr.open_answer(folder / "answer.nc").effect.sizes["time"] == 5
     found = rr.what_if(model, data, {"a": 2.1}, out=folder / "answer.nc")
     xr.testing.assert_allclose(found.effect, rr.what_if(model, data, {"a": 2.1}).effect, atol=1e-4)
+
+
+def test_a_version_1_zarr_store_resumes(stopped):
+    (folder, data), model = stopped, rr.load(FIXTURES / "model-v1")
+    shutil.unpack_archive(folder / "zarr.tar.xz", folder)
+    with pytest.raises(rr.ReRouteError, match="differs in its data or intervention"):
+        rr.what_if(model, data, {"a": 2.2}, out=folder / "answer.zarr")
+    assert rr.open_answer(folder / "answer.zarr").effect.sizes["time"] == 3
+    found = rr.what_if(model, data, {"a": 2.1}, out=folder / "answer.zarr")
+    xr.testing.assert_allclose(found.effect, rr.what_if(model, data, {"a": 2.1}).effect, atol=1e-4)

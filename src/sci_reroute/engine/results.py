@@ -10,7 +10,10 @@ import dask.array
 import numpy as np
 import xarray as xr
 
+from sci_reroute.data.files.gridded import open_groups
+from sci_reroute.data.files.sources import locate
 from sci_reroute.data.trajectories import TIME
+from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.ledger import UNFINISHED, key_of, remove
 from sci_reroute.engine.stores import STATUS, VERSION, ZarrStore, store_for
 from sci_reroute.engine.tensor_files import read_snapshot, require_known_version
@@ -37,9 +40,11 @@ def has_results(path: Path) -> bool:
 
 
 def read_status(path: Path) -> dict[str, Any]:
+    store_for(path)
     try:
-        with _open(path) as root:
-            status = json.loads(root.attrs[STATUS])
+        groups, close = open_groups(locate(path), cache=False)
+        close()
+        status = json.loads(groups[""].attrs[STATUS])
     except (OSError, KeyError, ValueError, RuntimeError) as error:
         raise ReRouteError(f"Expected {path} to hold the results of what_if, found none: {error!r}") from None
     require_known_version(status.get("version"), VERSION, path)
@@ -126,8 +131,11 @@ class _Reader:
         for place in (self.path, draft_of_results(self.path), _retired_name(self.path, self.id)):
             stamp = _stamp(place)
             if self.is_in(place):
-                arms = {arm: _open(place, arm) for arm in read_status(place)["arms"]}
-                self._opened = place, stamp, arms
+                self._opened = (
+                    place,
+                    stamp,
+                    open_groups(locate(place), [FACTUAL, COUNTERFACTUAL], cache=False)[0],
+                )
                 return
         raise ReRouteError(
             f"Expected this answer's values in {self.path}, found that they have since been replaced or removed. "
@@ -161,9 +169,3 @@ def _stamp(place: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return found.st_ino, found.st_mtime_ns
-
-
-def _open(path: Path, group: str | None = None) -> xr.Dataset:
-    if store_for(path) is ZarrStore:
-        return xr.open_dataset(path, group=group, engine="zarr", consolidated=False, cache=False)
-    return xr.open_dataset(path, group=group, engine="netcdf4", cache=False)

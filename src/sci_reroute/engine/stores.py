@@ -235,7 +235,7 @@ def netcdf_writing() -> Iterator[None]:
     """netCDF keeps the system's reason to itself."""
     try:
         yield
-    except (RuntimeError, AttributeError, PermissionError) as error:
+    except (RuntimeError, AttributeError, OSError) as error:
         if "NetCDF" not in str(error) and not isinstance(error, PermissionError):
             raise
         raise OSError(errno.ENOSPC, f"netCDF failed as it does on a full disk ({error})") from error

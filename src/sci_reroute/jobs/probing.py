@@ -47,7 +47,7 @@ def behaviour_key(model: Emulator, forcing: Forcing) -> str:
 def _coarse_range(values: torch.Tensor) -> tuple[float, float]:
     """Rounded inwards, so that neither end is a value of the data, or outside the domain of the code."""
     known = values[values.isfinite()]
-    low, high = known.min().item(), known.max().item()
+    low, high = (known.min().item(), known.max().item()) if known.numel() else (0.0, 0.0)
     if low == high:
         return low, high
     step = 2.0 ** math.floor(math.log2((high - low) / 32))
