@@ -59,8 +59,8 @@ class Constants(nn.Module):
 
     def filling(self, name: str, like: Tensor) -> Tensor:
         """A new tensor of the type and shape of `like`, or larger where the constant varies and it does not."""
-        value = derived((self, name, like.dtype, like.device), lambda: self[name].to(like))
-        return torch.zeros_like(like) + value if value.dim() else torch.empty_like(like).fill_(value)
+        key = self, name, like.shape, like.dtype, like.device
+        return derived(key, lambda: torch.zeros_like(like) + self[name].to(like)).clone()
 
     def __setitem__(self, name: str, value: Tensor) -> None:
         setattr(self, self.keys[name], value.to(self[name].device))
