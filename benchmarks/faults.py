@@ -11,6 +11,7 @@ The jobs are tiny, so that most of their time goes to writing. For the same reas
 """
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -183,6 +184,7 @@ KINDS = {
 def attempt(call, seconds=0, size_limit=None):
     """How a forked call ended ("" if well), and its CPU time. After `seconds` it is killed, or its disk fills."""
     reader, writer = os.pipe()
+    gc.freeze()  # Or the child would copy every page that the collector visits.
     if not (child := os.fork()):
         try:
             if size_limit is not None:
@@ -195,6 +197,7 @@ def attempt(call, seconds=0, size_limit=None):
             os.write(writer, f"{told}{error}"[:3000].encode())
         finally:
             os._exit(0)
+    gc.unfreeze()
     os.close(writer)
     with os.fdopen(reader) as pipe:
         said = pipe.read()

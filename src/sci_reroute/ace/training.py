@@ -40,6 +40,7 @@ from sci_reroute.api.assess import after_training, before_training
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.data.drafts import write_atomically
 from sci_reroute.engine.ledger import Ledger
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
@@ -268,6 +269,10 @@ def _claim(ledger: Ledger, identity: dict[str, Any]) -> None:
     ):
         for name in (SCORES, METRICS):  # From a job that was stopped before its first restart.
             (folder / name).unlink(missing_ok=True)
+    elif (
+        metrics := folder / METRICS
+    ).is_file():  # A full disk can leave half a line, to which fme would add.
+        write_atomically(metrics, b"".join(metrics.read_bytes().rpartition(b"\n")[:2]))
     old.unlink(missing_ok=True)
 
 

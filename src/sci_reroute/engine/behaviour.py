@@ -71,7 +71,9 @@ def _project(values: Tensor, rows: int, rounding: float = 0, tolerance: float = 
     cells = values.reshape(rows if values.shape[:1] == (rows,) else 1, -1).cpu().double().nan_to_num(0, 0, 0)
     weights = torch.from_numpy(np.random.RandomState(0).standard_normal(cells.shape[1]))
     projection = cells @ (weights / weights.norm())
-    return torch.stack([projection, torch.full_like(projection, tolerance * cells.abs().max() + rounding)])
+    return torch.stack(
+        [projection, torch.full_like(projection, tolerance * cells.abs().max().item() + rounding)]
+    )
 
 
 class QueryProbe:

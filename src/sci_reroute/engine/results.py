@@ -46,7 +46,7 @@ def read_status(path: Path) -> dict[str, Any]:
         close()
         status = json.loads(groups[""].attrs[STATUS])
     except (OSError, KeyError, ValueError, RuntimeError) as error:
-        raise ReRouteError(f"Expected {path} to hold the results of what_if, found none: {error!r}") from None
+        raise ReRouteError(f"Expected {path} to hold the results of what_if, found none: {error}") from None
     require_known_version(status.get("version"), VERSION, path)
     return status
 
@@ -54,7 +54,14 @@ def read_status(path: Path) -> dict[str, Any]:
 def open_results(path: Path) -> Opened:
     """Each arm and the status: of the finished run, or else of a stopped one as far as its last restart."""
     stopped = not path.exists() and draft_of_results(path).exists()
-    status = read_status(draft_of_results(path) if stopped else path)
+    try:
+        status = read_status(draft_of_results(path) if stopped else path)
+    except ReRouteError as error:
+        if not stopped:
+            raise
+        raise ReRouteError(
+            f"The run into {path} is still writing, or stopped with no step to read. Repeat the call to finish it."
+        ) from error
     reader = _Reader(path.resolve(), _id_of(status))
     if stopped and not status.get("complete") and (home_of(path) / RESTART).exists():
         status = read_snapshot(home_of(path) / RESTART)[1]["status"]

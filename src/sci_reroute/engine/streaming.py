@@ -261,7 +261,7 @@ class FileRun:
 
     def _behaviour(self, position: Position) -> Behaviour:
         """Under the drivers of the whole query, from its starting state and from the one that it has reached."""
-        rollout, found = self.rollout, {}
+        rollout, found = self.rollout, Behaviour()
         reached = map_fields(position.fields, lambda x: x.cpu().reshape(*rollout.layout, *x.shape[1:])[:, 0])
         for when, state in (("start", None), ("restart", reached)):
             fields, prescribed = (
