@@ -73,9 +73,13 @@ def test_the_page_is_self_contained_and_starts_with_the_verdict(odd_page):
     )
     order = [
         "Use with care:",
-        "How far to trust",
+        "on average, across the sweep",
         "Effect on",
+        "match the measurements",
+        "changed in your formula",
         "pathway is wrong",
+        "For specialists",
+        "Exogeneity",
         "Factual skill",
         "What produced",
     ]
@@ -107,7 +111,7 @@ def test_chromium_shows_names_as_text_and_fits_a_phone(odd_page, tmp_path):
     phone, desktop = json.loads(html.unescape(re.search('<pre id="found">(.*?)</pre>', shown, re.S)[1]))
     for found in (phone, desktop):
         assert found["overflow"] == 0 and found["verdictTop"] < 300
-        assert len(found["images"]) == 4 and all(
+        assert len(found["images"]) == 6 and all(
             natural > 0 and width >= 300 for natural, width in found["images"]
         )
         assert found["text"].startswith(ODD) and f"Effect on x{ODD}" in found["text"]

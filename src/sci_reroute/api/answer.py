@@ -23,7 +23,10 @@ class Answer:
     Attributes:
         factual: the rollout under the data's own drivers. A sweep shares one, so this is a view of it.
         counterfactual: the rollout under the intervention, on the same noise.
+        measurements: the outputs in the data that were asked about, for the report. No file keeps them.
     """
+
+    measurements: xr.Dataset | None = None
 
     def __init__(self, arms: dict[str, xr.Dataset], assessor: Callable[[], Assessment] = Assessment) -> None:
         self._assessor = assessor
@@ -67,8 +70,9 @@ class Answer:
         variables: Sequence[str] | None = None,
         figures: Mapping[str, Any] | None = None,
         provenance: Mapping[str, Any] | None = None,
+        measurements: xr.Dataset | bool = True,
     ) -> Path:
-        """Write one self-contained HTML page: the verdict, the effect, the evidence and what produced it.
+        """Write one self-contained HTML page: the verdict, the answer, the evidence and what produced it.
 
         Args:
             baseline: another model's answer to the same query, to draw beside this one.
@@ -76,6 +80,7 @@ class Answer:
             variables: those to draw. By default, the first six.
             figures: more figures by caption, each a matplotlib Figure or the path of a PNG file.
             provenance: more facts by label.
+            measurements: to plot beside the factual run. By default, those in the data that were asked about.
         """
         from sci_reroute.report.page import render_page  # matplotlib takes a second to import.
 
@@ -88,7 +93,16 @@ class Answer:
             raise ReRouteError(
                 f"Expected baseline to be an answer from what_if, found {type(baseline).__name__}."
             )
-        page = render_page(self, baseline, truth, sensitivity, title, variables, figures, provenance)
+        if not isinstance(measurements, xr.Dataset | bool):
+            raise ReRouteError(
+                f"Expected measurements to be a Dataset, True or False, found {measurements!r:.80}."
+            )
+        measured = (
+            self.measurements if measurements is True else None if measurements is False else measurements
+        )
+        page = render_page(
+            self, baseline, truth, sensitivity, title, variables, figures, provenance, measured
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, page.encode())
         return path
@@ -96,11 +110,11 @@ class Answer:
     def _repr_html_(self) -> str:
         from sci_reroute.report.page import render_inline
 
-        return render_inline(self)
+        return render_inline(self, self.measurements)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy for another process holds the finished assessment, and so needs none of the user's code."""
-        return {"assessment": self.assessment, **self.__dict__}
+        return {"assessment": self.assessment, **self.__dict__, "measurements": None}
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.counterfactual.sizes.items())

@@ -90,9 +90,15 @@ def what_if(
         if path is None:
             memory = MemoryStore(labeller, recorder)
             stream(rollout, memory, observers, progress)
-            return Answer(memory.datasets(), assessor)
-        run = FileRun(rollout, labeller, recorder, path, observers, assessor, seed)
-        return stored_answer(*run.run(overwrite, progress, restart_seconds))
+            answer = Answer(memory.datasets(), assessor)
+        else:
+            run = FileRun(rollout, labeller, recorder, path, observers, assessor, seed)
+            answer = stored_answer(*run.run(overwrite, progress, restart_seconds))
+    if mean is None:
+        answer.measurements = trajectories.data[
+            [name for name in labeller.variables if name in trajectories.data]
+        ]
+    return answer
 
 
 def evaluate(

@@ -13,6 +13,8 @@ import typer
 from sci_reroute.cli import printing
 from sci_reroute.errors import ReRouteError
 
+DO_NOT_USE_STATUS = 3  # A mistake in the input is 2.
+
 JobFile = Annotated[Path, typer.Argument(help="A job file.", show_default=False)]
 Run = Annotated[Path, typer.Argument(help="The folder of a finished run.", show_default=False)]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python that the run names.")]
@@ -186,3 +188,5 @@ def _perform(work: Callable[[], dict[str, Any]], describe: Callable[[Any], list[
         log.removeHandler(handler)
         log.setLevel(level)
     typer.echo(json.dumps(result, indent=1) if as_json else printing.as_text(describe(result)))
+    if printing.unusable(result):
+        raise typer.Exit(DO_NOT_USE_STATUS)

@@ -1,7 +1,12 @@
 """Each command's result, in words."""
 
 import shlex
+import textwrap
 from typing import Any
+
+from sci_reroute.trust import DO_NOT_USE, USE
+
+WIDTH = 100
 
 
 def as_text(lines: list[str]) -> str:
@@ -39,15 +44,32 @@ def answered(result: dict[str, Any]) -> list[str]:
     lines = [f"Run: {result['run']}"]
     for name, model in result.get("models", {}).items():
         lines.append(f"  {name}: validation loss {model['validation_loss']:.4g}{_age(model)}")
+    if model := result.get("assessment"):
+        lines += ["", "Against the measurements", *_bullets(result["replay"])]
+        lines += ["", "Your formula", *_bullets(model["changes"])]
+        if not result["queries"] and model["verdict"] != USE:
+            lines += ["", *_wrapped(model["headline"], ""), *_bullets(model["reasons"][1:])]
+        if not result["queries"] and model["verdict"] != DO_NOT_USE:
+            lines += [
+                "",
+                f"The job has no queries. Ask one: reroute what-if {shlex.quote(result['run'])} --set ...",
+            ]
     for name, query in result["queries"].items():
-        lines += ["", f"Query {name}{_age(query)}", f"  {query['verdict']}"]
-        lines += [f"  Warning: {warning}" for warning in query["warnings"]]
-        lines.append(f"  Mean effect{', lowest to highest in the sweep' if query['sweep'] else ''}:")
-        for variable, effect in query["mean_effect"].items():
-            others = query["baseline_mean_effect"]
-            baseline = f" (baseline: {_span(others[variable])})" if others else ""
-            lines.append(f"    {variable}: {_span(effect)} {query['units'][variable]}".rstrip() + baseline)
-        lines += [f"  {line}" for line in (*query["sensitivity"], *query["files"])]
+        lines += ["", f"Query {name}{_age(query)}", *_wrapped(query["headline"])]
+        lines += _bullets(query["assessment"]["reasons"][1:])
+        lines += [
+            "",
+            *["  What the model gave, which must not be relied on:"] * (query["verdict"] == DO_NOT_USE),
+        ]
+        lines += [line for sentence in query["answer"] for line in _wrapped(sentence)]
+        if others := query["baseline_mean_effect"]:
+            effects = [
+                f"{key} {_span(effect)} {query['units'][key]}".rstrip() for key, effect in others.items()
+            ]
+            lines += _wrapped(f"The baseline, which has no pathway, gives: {', '.join(effects)}.")
+        more = [warning for warning in query["warnings"] if warning not in query["assessment"]["warnings"]]
+        lines += [line for text in (*more, *query["sensitivity"]) for line in _wrapped(text)]
+        lines += [f"  {file}" for file in query["files"]]
     if result.get("outdated"):
         lines += ["", f"Kept, but answered by earlier models: {', '.join(result['outdated'])}"]
     return lines
@@ -75,6 +97,25 @@ def scored(result: dict[str, Any]) -> list[str]:
         "The baseline is the same emulator with no pathway, and ridge is a linear model of the same inputs.",
         *result["notes"],
     ]
+
+
+def unusable(result: dict[str, Any]) -> bool:
+    """Whether the verdict on a run's model, or on any answer, is "do not use"."""
+    verdicts = [
+        each.get("verdict") for each in (result.get("assessment", {}), *result.get("queries", {}).values())
+    ]
+    return DO_NOT_USE in verdicts
+
+
+def _wrapped(text: str, indent: str = "  ") -> list[str]:
+    hanging = " " * len(indent)
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
+    )
+
+
+def _bullets(sentences: list[str]) -> list[str]:
+    return [line for sentence in sentences for line in _wrapped(sentence, "  - ")]
 
 
 def _age(stage: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ from sci_reroute.data.files.names import list_names
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import trajectories_for
-from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
+from sci_reroute.data.trajectories import TRAJECTORY, Trajectories
 from sci_reroute.engine.ledger import key_of, remove
 from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import BlowUp
@@ -33,9 +33,12 @@ from sci_reroute.jobs.scenarios import read_scenario
 from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Query, Source, Training
 from sci_reroute.jobs.settings import read_settings
 from sci_reroute.jobs.study import open_source, source_key
+from sci_reroute.report.summary import BOUND, summarise
 from sci_reroute.trust.assessment import Assessment
+from sci_reroute.trust.wording import listed
 
 ANSWERS = "answers"
+LAYOUT = 2  # Of an answer's files and summary. One with another is written again.
 MOST_STEPS_IN_ALL = 10**10
 MOST_CSV_ROWS = 10**7
 ROLLOUT_FIELDS = ("steps", "start", "members", "seed", "variables", "every", "mean")
@@ -90,7 +93,10 @@ class Question:
     def key(self) -> str:
         files = [source_key(source, self.origin) for source in (self.query.data, self.query.scenario)]
         return key_of(
-            self.query.given("set", "trajectories", "sensitivity", *ROLLOUT_FIELDS), self.format, files
+            self.query.given("set", "trajectories", "sensitivity", *ROLLOUT_FIELDS),
+            self.format,
+            files,
+            LAYOUT,
         )
 
     def behaviour_keys(self, models: Models) -> list[str]:
@@ -138,19 +144,24 @@ class Question:
                 folder / f"{name}.html",
                 baseline=baseline,
                 sensitivity=band,
-                title=name,
+                title=self._in_words(),
                 provenance=provenance,
             )
-        given = models.rerouted.lead if self.query.mean is None else 0
+        intervals = getattr(answer, "interval", None) or {}
+        ours = {str(key): summarise(values, intervals.get(key)) for key, values in answer.effect.items()}
         return {
             "assessment": answer.assessment.to_dict(),
-            "verdict": answer.assessment.headline,
+            "verdict": answer.assessment.verdict,
+            "headline": answer.assessment.headline,
+            "answer": [summary.sentence() for summary in ours.values()],
             "warnings": warnings,
             "sensitivity": band.sentences() if band else [],
             "sweep": {dim: labels.values.tolist() for dim, labels in self.sweep.items()},
             "units": {name: str(values.attrs.get("units", "")) for name, values in answer.effect.items()},
-            "mean_effect": self._mean_effect(answer, given),
-            "baseline_mean_effect": baseline and self._mean_effect(baseline, given),
+            "mean_effect": {key: _as_json(summary.mean.value) for key, summary in ours.items()},
+            "mean_interval": {key: _as_json(summary.mean.interval) for key, summary in ours.items()},
+            "baseline_mean_effect": baseline
+            and {str(key): _as_json(summarise(values).mean.value) for key, values in baseline.effect.items()},
         }
 
     def _roll_out(self, model: Emulator, path: Path) -> Answer:
@@ -159,18 +170,12 @@ class Question:
             options |= {"out": path, "overwrite": True}  # In a draft, where a stopped rollout goes on.
         return what_if(model, self.data, self.do, **options)
 
-    def _mean_effect(self, answer: Answer, given: int) -> dict[str, Any]:
-        """Each run over its own steps, without the `given` starting state, and then over all but the sweep."""
-        effect = answer.effect.isel({TIME: slice(given, None)}, missing_dims="ignore").astype(float)
-        if "steps_averaged" in effect.coords:
-            effect = effect.weighted(effect["steps_averaged"].compute()).mean(TIME)
-        elif TIME in effect.dims:
-            effect = effect.mean(TIME)
-        means = effect.mean([dim for dim in effect.dims if dim not in self.sweep]).compute()
-        return {
-            str(name): values.astype(object).where(np.isfinite(values), None).values.tolist()
-            for name, values in means.items()
-        }
+    def _in_words(self) -> str:
+        settings = [f"{name} = {value}" for name, value in self.query.set.items()]
+        if self.query.scenario:
+            others = [name for name in self.do if name not in self.query.set]
+            settings.append(f"{listed(others)} followed {Path(self.query.scenario.path[0]).name}")
+        return f"What if {listed(settings)}?"
 
     def _check_size(self, model: Emulator, trajectories: Trajectories) -> None:
         query, intervention = self.query, Intervention(self.do, model, trajectories)
@@ -211,6 +216,10 @@ def _complete_samples(model: Emulator, data: Trajectories) -> np.ndarray | None:
     return complete
 
 
+def _as_json(values: np.ndarray | None) -> Any:
+    return None if values is None else np.where(np.isfinite(values), values.astype(object), None).tolist()
+
+
 def _select(data: xr.Dataset, labels: list[str]) -> xr.Dataset:
     known = [str(label) for label in data[TRAJECTORY].values] if TRAJECTORY in data.dims else []
     rows = {label: row for row, label in enumerate(known)}
@@ -225,6 +234,8 @@ def _select(data: xr.Dataset, labels: list[str]) -> xr.Dataset:
 def _as_table(answer: Answer, baseline: Answer | None) -> pd.DataFrame:
     """One row for each point of the sweep, member, trajectory, time and place."""
     arms = {"factual": answer.factual, "counterfactual": answer.counterfactual, "effect": answer.effect}
+    if (interval := getattr(answer, "interval", None)) is not None:
+        arms |= {f"effect_{bound}": interval.sel({BOUND: bound}, drop=True) for bound in ("low", "high")}
     if baseline:
         arms |= {"baseline_counterfactual": baseline.counterfactual, "baseline_effect": baseline.effect}
     columns = xr.Dataset(

@@ -68,6 +68,8 @@ def run_job(job: Job, origin: Origin, out: Path | None = None, keep_data: bool =
     return {
         "run": str(folder.path),
         "models": training.summaries,
+        "assessment": (fitted := assess(models.rerouted, study.data)).to_dict(),
+        "replay": fitted.sections().get("Replay", []),
         "queries": answers,
         "outdated": [
             name.removeprefix(f"{ANSWERS}/")

@@ -20,12 +20,12 @@ from sci_reroute.report.drawing import (
     positions,
     with_units,
 )
+from sci_reroute.report.summary import BOUND, LATITUDES, over_space
 from sci_reroute.trust.sampling import evenly
 from sci_reroute.trust.sensitivity import ERROR, at_end
 
 MOST_POINTS = 200
 MOST_VALUES = 2**24  # Read for any one figure.
-LATITUDES = ("lat", "latitude")
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Series:
     colour: str
     effect: xr.DataArray
     dashed: bool = False
+    interval: xr.DataArray | None = None
 
 
 class EffectFigures:
@@ -78,12 +79,14 @@ class EffectFigures:
     def _runs(self) -> Picture:
         """The two runs themselves, to show how large the effect is."""
         axes, factual = new_axes(), self._reduce(self.factual, {})
-        runs = {"factual": factual, "what if": factual + self._reduce(self.series[0].effect, {})}
+        runs = {"as it was": factual, "what if": factual + self._reduce(self.series[0].effect, {})}
         for (label, values), colour in zip(runs.items(), (DATA, OURS), strict=True):
             mean = values.mean([dim for dim in values.dims if dim != TIME])
             axes.plot(positions(values[TIME]), mean, color=colour, label=label)
         self._finish(axes, axis_label(factual[TIME]), with_units(self.name, self.units))
-        return picture(axes.figure, f"Mean of {self.name}, with and without the intervention.")
+        return picture(
+            axes.figure, f"Mean of {self.name}, as the model gives it with and without the change."
+        )
 
     def _against(self, dim: str, fixed: dict[Any, int]) -> Picture:
         axes, notes = new_axes(), []
@@ -105,12 +108,18 @@ class EffectFigures:
                 marker="o" if len(x) < 12 else "",
             )
             among = MEMBER if values.sizes.get(MEMBER, 1) > 1 else TRAJECTORY
-            if series is self.series[0] and values.sizes[among] > 1:
+            if series.interval is not None and not self.rms:
+                bounds = curve(series.interval)
+                bounds = bounds.mean([each for each in bounds.dims if each not in (dim, BOUND)])
+                low, high = bounds.transpose(BOUND, dim).values
+                axes.fill_between(x, low, high, color=series.colour, alpha=0.18, linewidth=0)
+                notes.append("The shading is the 90% interval.")
+            elif series is self.series[0] and values.sizes[among] > 1:
                 runs = values.mean([each for each in values.dims if each not in (dim, among)])
                 low, high = np.nanquantile(runs.transpose(among, dim), [0.1, 0.9], axis=0)
                 axes.fill_between(x, low, high, color=series.colour, alpha=0.15, linewidth=0)
                 notes.append(
-                    f"Shading holds the middle 80% of {'members' if among == MEMBER else 'trajectories'}."
+                    f"The shading holds the middle 80% of {'members' if among == MEMBER else 'runs'}."
                 )
         if self.scaled is not None:
             values = curve(self.scaled)
@@ -118,6 +127,7 @@ class EffectFigures:
             label = f"pathway ±{float(values[ERROR].max()):.0%}"
             axes.plot(positions(values[dim]), values.min(ERROR), ":", color=OURS, label=label)
             axes.plot(positions(values[dim]), values.max(ERROR), ":", color=OURS)
+        axes.axhline(0, color=DATA, linewidth=0.8, zorder=0)
         self._finish(axes, axis_label(self.factual[dim]), self.label)
         kind = "Root mean square over space of the effect" if self.rms else "Mean effect"
         when = " at the end of each run" if self.timed and dim != TIME else ""
@@ -184,8 +194,10 @@ class EffectFigures:
                 linewidth=1.5,
                 label=series.label,
             )
-        self._finish(axes, self.label, "rows")
-        return picture(axes.figure, f"Effect on {self.name}, over the rows of the data.")
+        self._finish(axes, self.label, "number of rows")
+        return picture(
+            axes.figure, f"How the effect on {self.name} differs from one row of the data to another."
+        )
 
     def _slice(self, shown: list[str]) -> dict[Any, int]:
         hidden = {dim: self.series[0].effect.sizes[dim] // 2 for dim in self.space if dim not in shown}
@@ -211,11 +223,7 @@ class EffectFigures:
         return self._over_space(values**2) ** 0.5 if self.rms else self._over_space(values)
 
     def _over_space(self, values: xr.DataArray) -> xr.DataArray:
-        """By area, on a sphere."""
-        for dim in LATITUDES:
-            if dim in self.space and dim in values.coords and float(abs(values[dim]).max()) <= 90:
-                return values.weighted(xr.ufuncs.cos(xr.ufuncs.deg2rad(values[dim]))).mean(self.space)
-        return values.mean(self.space) if self.space else values
+        return over_space(values, self.space)
 
     def _where(self, fixed: dict[Any, int]) -> str:
         effect = self.series[0].effect

@@ -9,12 +9,14 @@ import xarray as xr
 
 from sci_reroute.errors import ReRouteError
 from sci_reroute.report import drawing
-from sci_reroute.report.effects import EffectFigures, Series
+from sci_reroute.report.effects import MOST_VALUES, EffectFigures, Series
 from sci_reroute.report.evidence import skill_table, support_pictures
+from sci_reroute.report.replay import replay_pictures, replay_table
+from sci_reroute.report.summary import signed, summarise
+from sci_reroute.trust import DO_NOT_USE, USE, USE_WITH_CARE
 from sci_reroute.trust.assessment import Assessment
 from sci_reroute.trust.sensitivity import Sensitivity
-from sci_reroute.trust.verdict import DO_NOT_USE, USE, USE_WITH_CARE
-from sci_reroute.trust.wording import listed, span
+from sci_reroute.trust.wording import about_leftover, listed, span
 
 TONES = {USE: "good", USE_WITH_CARE: "caution", DO_NOT_USE: "poor"}
 MOST_VARIABLES = 6
@@ -43,30 +45,39 @@ def render_page(
     variables: Sequence[str] | None = None,
     figures: Mapping[str, Any] | None = None,
     provenance: Mapping[str, Any] | None = None,
+    measurements: xr.Dataset | None = None,
 ) -> str:
     assessment, names = answer.assessment, _chosen(answer.effect, variables)
     units = {
         str(name): str(values.attrs.get("units", "")) for name, values in answer.factual.data_vars.items()
     }
     extra = [drawing.picture(figure, str(caption), wide=True) for caption, figure in (figures or {}).items()]
-    effects = {}
+    effects, summaries, replays = {}, [], []
     with drawing.style():
-        for name in names if assessment.queried and all(answer.effect.sizes.values()) else ():
-            scaled = None if sensitivity is None else sensitivity.effects.get(name)
-            effects[name] = EffectFigures(
-                _series(name, answer, baseline, truth), answer.factual[name], scaled
-            ).rows()
+        for name in names if all(answer.effect.sizes.values()) else ():
+            if measurements is not None and name in measurements:
+                replays += replay_pictures(answer.factual[name], measurements[name])
+            if assessment.queried:
+                series = _series(name, answer, baseline, truth)
+                scaled = None if sensitivity is None else sensitivity.effects.get(name)
+                effects[name] = EffectFigures(series, answer.factual[name], scaled).rows()
+                summaries.append(summarise(series[0].effect, series[0].interval, MOST_VALUES))
         support = support_pictures(assessment)
-    sections = assessment.sections()
+    told = ("Also", "Replay", "Pathway")  # Those that the page gives in its own way, further up.
     return _templates.get_template("page.html").render(
         title=title or _question(assessment),
         assessment=assessment,
         tone=TONES[assessment.verdict],
-        warnings=sections.pop("Also", []),
-        sections=sections,
-        support=support,
+        summaries=summaries,
+        signed=signed,
         effects=effects,
+        baseline=baseline is not None,
         left_out=listed([name for name in answer.effect.data_vars if name not in names]),
+        replays=replays,
+        replay_errors=assessment.replay and replay_table(assessment.replay, units),
+        support=support,
+        sections={subject: lines for subject, lines in assessment.sections().items() if subject not in told},
+        leftover=assessment.leftover and about_leftover(assessment.leftover),
         sensitivity=sensitivity and sensitivity.sentences(),
         extra=extra,
         skill=skill_table(assessment, units),
@@ -74,11 +85,10 @@ def render_page(
     )
 
 
-def render_inline(answer: Result) -> str:
+def render_inline(answer: Result, measurements: xr.Dataset | None) -> str:
     """For a notebook: in a frame, so that neither's styles touch the other's."""
-    page = render_page(
-        answer, variables=[str(name) for name in answer.effect.data_vars][:MOST_VARIABLES_INLINE]
-    )
+    names = [str(name) for name in answer.effect.data_vars][:MOST_VARIABLES_INLINE]
+    page = render_page(answer, variables=names, measurements=measurements)
     style = "width:100%;height:640px;border:1px solid #d5dae1;border-radius:6px"
     return f'<iframe sandbox title="ReRoute report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
@@ -99,7 +109,8 @@ def _chosen(effect: xr.Dataset, variables: Sequence[str] | None) -> list[str]:
 
 def _series(name: str, answer: Result, baseline: Result | None, truth: xr.Dataset | None) -> list[Series]:
     effect = answer.effect[name]
-    series = [Series("ReRoute" if answer.assessment.gains else "Emulator", drawing.OURS, effect)]
+    label, intervals = "ReRoute" if answer.assessment.gains else "Emulator", getattr(answer, "interval", None)
+    series = [Series(label, drawing.OURS, effect, interval=None if intervals is None else intervals[name])]
     if baseline is not None and name in baseline.effect:
         series.append(
             Series("Baseline", drawing.BASELINE, _matched(baseline.effect[name], effect, "baseline"))
@@ -123,7 +134,10 @@ def _matched(other: xr.DataArray, effect: xr.DataArray, what: str) -> xr.DataArr
 
 
 def _question(assessment: Assessment) -> str:
-    asked = [f"{name} = {span(found.asked, found.units)}" for name, found in assessment.drivers.items()]
+    asked = [
+        f"{name} {'were' if found.asked[0] == found.asked[1] else 'ranged from'} {span(found.asked, found.units)}"
+        for name, found in assessment.drivers.items()
+    ]
     if not assessment.queried:
         return "A factual run"
     return f"What if {listed(asked)}?" if asked else "What if?"

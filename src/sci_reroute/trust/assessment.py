@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sci_reroute.errors import ReRouteError
-from sci_reroute.trust import verdict, wording
+from sci_reroute.trust import DO_NOT_USE, USE, USE_WITH_CARE, verdict, wording
 from sci_reroute.trust.findings import (
     BEST_TO_WORST,
     FLAGGED,
@@ -68,8 +68,8 @@ class Assessment:
     def verdict(self) -> str:
         """One of "use", "use with care" and "do not use"."""
         if any(verdict.faults(self)):
-            return verdict.DO_NOT_USE
-        return verdict.USE_WITH_CARE if any(verdict.doubts(self)) else verdict.USE
+            return DO_NOT_USE
+        return USE_WITH_CARE if any(verdict.doubts(self)) else USE
 
     @property
     def headline(self) -> str:

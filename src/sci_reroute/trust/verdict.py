@@ -9,8 +9,6 @@ from sci_reroute.trust.wording import listed, span
 if TYPE_CHECKING:
     from sci_reroute.trust.assessment import Assessment
 
-USE, USE_WITH_CARE, DO_NOT_USE = "use", "use with care", "do not use"
-
 # Free-run errors, as shares of an output's standard deviation. Guessing the mean scores 1, and a perfect model
 # of a chaotic system scores the square root of 2.
 CLOSE, LOOSE, WORSE_THAN_THE_MEAN, ASTRAY = 0.25, 0.5, 1.2, 2.0
@@ -79,8 +77,9 @@ def doubts(found: "Assessment") -> Iterator[str]:
 
 def grounds(found: "Assessment") -> str:
     """Why it may be used, when nothing speaks against it."""
-    checked = ", they bear out the pathway," if found.gains and found.queried else ""
-    return f"the question stays within the data{checked} and the model follows measurements that it was not trained on"
+    follows = "the model follows measurements that were held out of its training"
+    checked = ", they bear out the pathway," if found.gains else ""
+    return f"the question stays within the data{checked} and {follows}" if found.queried else follows
 
 
 def adds_nothing(found: "Assessment") -> bool:

@@ -66,7 +66,8 @@ def about_support(name: str, found: DriverSupport) -> str:
         text = f"{asked} takes {value} outside" if found.rerouted else f"{asked} is outside"
         text += f" what training covered ({name} = {trained}){far}. No data can verify the response there."
     elif found.support == INTERPOLATED:
-        text = f"{asked} falls between training values ({trained}). That needs a continuous response"
+        text = f"{asked} lies inside the training range ({trained}), but few rows or none hold it. "
+        text += "That needs a continuous response"
         few = found.levels is not None and found.levels < FEW_LEVELS
         text += f", and with only {found.levels} levels, one that bends little between them." if few else "."
         text += " Only the field's size is judged, not its pattern." if found.levels is None else ""
@@ -140,12 +141,13 @@ def about_replay(name: str, replay: Replay) -> str:
     def off_by(error: float) -> str:
         return f"is off by {error:.3g}" if math.isfinite(error) else "blows up"
 
-    starting = replay.starting_errors.get(name)
-    others = "" if starting is None else f"The emulator that it started from {off_by(starting)}. "
-    return (
-        f"On held-out measurements of {name}, the model {off_by(replay.errors[name])}. "
-        f"{others}Guessing the average {off_by(replay.spread[name])}."
-    )
+    others = [f"guessing the average {off_by(replay.spread[name])}"]
+    if name in replay.starting_errors:
+        others.insert(0, f"the starting emulator {off_by(replay.starting_errors[name])}")
+    text = f"Held-out {name}: the model {off_by(replay.errors[name])}, where {listed(others)}."
+    if replay.worst(name) > 2 * replay.errors[name]:
+        text += f" Over all the data it {off_by(replay.worst(name))}."
+    return text
 
 
 def about_adding_nothing(drivers: Sequence[str]) -> str:
