@@ -2,6 +2,7 @@
 
 import html
 import json
+import pickle
 import re
 import shutil
 import subprocess
@@ -10,9 +11,10 @@ import pytest
 import xarray as xr
 from matplotlib.figure import Figure
 from toys import relaxation
-from trust.cases import entangled, examined
+from trust.cases import BOTH, entangled, examined
 
 import sci_reroute as rr
+from sci_reroute.report.summary import summarise
 
 ODD = '<img src=x onerror="document.title=1"> $\\bad{$ & </td>'
 # The report holds no script, so a page around it measures it, in frames as wide as a phone and a desktop.
@@ -141,3 +143,23 @@ def test_refusals_leave_files_alone(answer, tmp_path):
         with pytest.raises(rr.ReRouteError, match=message):
             answer.report(tmp_path / name, **options)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+def test_the_page_opens_with_the_answer_and_plots_measurements_only_if_it_may(answer, tmp_path):
+    effect = float(answer.effect.x.isel(time=slice(1, None)).mean())
+    page = answer.report(tmp_path / "with.html").read_text()
+    assert f"x would be {abs(effect):.3g} K {'higher' if effect > 0 else 'lower'} on average" in page
+    assert "A typical run" in page and "Observed" not in page and "Interpolated" not in page
+    assert "A typical run" not in answer.report(tmp_path / "without.html", measurements=False).read_text()
+    assert pickle.loads(pickle.dumps(answer)).measurements is None
+
+
+def test_each_run_is_summarised_over_its_own_steps():
+    effect = xr.DataArray([[0, 1, 3, 5], [0, 1, None, None]], dims=BOTH, name="x").astype(float)
+    interval = xr.concat([effect - 3, effect + 1], xr.DataArray(["low", "high"], dims="bound"))
+    found = summarise(effect, interval.transpose(..., "bound"))
+    assert (found.mean.value, found.end.value, found.end.bounds) == (2, 3, (0, 4))
+    assert (
+        found.sentence()
+        == "x would be 2 higher on average (90% interval: -1 to +3, so it could go either way)."
+    )

@@ -1,19 +1,20 @@
 """What may be kept of training data: aggregates, from which no row can be read.
 
 Rows are pooled in cells of at least five, which is microaggregation (Domingo-Ferrer and Mateo-Sanz 2002), by
-median splits as in Mondrian (LeFevre et al. 2006). That is k-anonymity, and not differential privacy.
+cuts across one axis as in Mondrian (LeFevre et al. 2006). That is k-anonymity, and not differential privacy.
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 FEWEST_ROWS = 5
-MOST_SPLITS = 5
+MOST_CELLS = 40
 MOST_INPUTS_TOGETHER = 6
 THINNEST_SCATTER = 0.01  # Of a standard deviation. Data on an exact line count as this thick.
 
@@ -45,7 +46,7 @@ class Cells:
         variances, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(rows.T)))
         colouring = (axes * np.sqrt(variances.clip(THINNEST_SCATTER**2))).T * rows.std(0)
         z = (rows - rows.mean(0)) @ np.linalg.inv(colouring)
-        members = list(pool(rows, z, None if runs is None else runs[first]))
+        members = pool(rows, z, None if runs is None else runs[first])
         centres = np.array([z[each].mean(0) for each in members]).round(3)
         radii = np.array([math.sqrt(z[each].var(0).sum()) for each in members]).round(3)
         reach = round(float(_outside(z, centres, radii).max()), 3)
@@ -63,26 +64,36 @@ class Cells:
         return _outside(z, np.array(self.centres), np.array(self.radii))
 
 
-def pool(rows: np.ndarray, z: np.ndarray, runs: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """The indices of each cell. Distinct `rows` are halved along their widest axis in `z`, while they can be."""
+def pool(rows: np.ndarray, z: np.ndarray, runs: np.ndarray | None = None) -> list[np.ndarray]:
+    """The indices of each cell. The most scattered cell of distinct `rows` is cut in two, while any can be."""
     units = np.arange(len(rows)) if runs is None else runs
 
-    def hides_rows(members: np.ndarray) -> bool:
+    def hides_rows(members: np.ndarray) -> np.ndarray:
+        """For each n, whether the first n members would do as a cell."""
+        first_seen = np.zeros(len(members))
+        first_seen[np.unique(units[members], return_index=True)[1]] = 1
         # The mean of a column that is constant in a cell is a value of each row, so there may be only one.
-        return (
-            len(np.unique(units[members])) >= FEWEST_ROWS and (np.ptp(rows[members], axis=0) == 0).sum() <= 1
-        )
+        constant = np.logical_and.accumulate(rows[members] == rows[members[0]]).sum(1)
+        return (first_seen.cumsum() >= FEWEST_ROWS) & (constant <= 1)
 
-    def split(members: np.ndarray, left: int) -> Iterator[np.ndarray]:
-        for axis in np.argsort(-z[members].var(0)) if left and len(members) >= 2 * FEWEST_ROWS else ():
-            halves = np.array_split(members[np.argsort(z[members, axis], kind="stable")], 2)
-            if all(map(hides_rows, halves)):
-                for half in halves:
-                    yield from split(half, left - 1)
-                return
-        yield members
+    def best_cut(members: np.ndarray) -> tuple[float, list[np.ndarray]]:
+        """Across one axis of z: the fall in the sum of squares, and the two parts."""
+        best: tuple[float, list[np.ndarray]] = (0.0, [members])
+        count = np.arange(1, len(members))
+        for column in z.T if len(members) >= 2 * FEWEST_ROWS else ():
+            order = members[np.argsort(column[members], kind="stable")]
+            sums = (z[order] - z[order].mean(0)).cumsum(0)[:-1]
+            gains = np.square(sums).sum(1) * len(order) / (count * count[::-1])
+            gains *= hides_rows(order)[:-1] & hides_rows(order[::-1])[-2::-1]
+            if gains.max() > best[0]:
+                best = (gains.max(), np.split(order, [gains.argmax() + 1]))
+        return best
 
-    return split(np.arange(len(rows)), MOST_SPLITS)
+    cuts = [best_cut(np.arange(len(rows)))]
+    while len(cuts) < MOST_CELLS and max(gain for gain, _ in cuts) > 0:
+        cuts.sort(key=itemgetter(0))
+        cuts += map(best_cut, cuts.pop()[1])
+    return [np.concatenate(parts) for _, parts in cuts]
 
 
 def cells_about(

@@ -171,7 +171,7 @@ class Question:
         return what_if(model, self.data, self.do, **options)
 
     def _in_words(self) -> str:
-        settings = [f"{name} = {value}" for name, value in self.query.set.items()]
+        settings = [f"{name} were {value}" for name, value in self.query.set.items()]
         if self.query.scenario:
             others = [name for name in self.do if name not in self.query.set]
             settings.append(f"{listed(others)} followed {Path(self.query.scenario.path[0]).name}")

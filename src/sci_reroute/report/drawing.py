@@ -20,6 +20,7 @@ from sci_reroute.data.trajectories import TIME
 from sci_reroute.errors import ReRouteError
 
 OURS, BASELINE, TRUTH, DATA, QUERY = "#0b6bcb", "#d9711a", "#1c2128", "#8c96a3", "#c2255c"
+COVERED = "#ccd2d9"
 LONGEST_LABEL = 44
 STYLE: Any = {
     "text.parse_math": False,  # A "$" in a user's name is a dollar sign.

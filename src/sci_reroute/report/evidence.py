@@ -3,7 +3,7 @@
 import numpy as np
 
 from sci_reroute.data.aggregates import Cells
-from sci_reroute.report.drawing import DATA, QUERY, Picture, new_axes, picture, with_units
+from sci_reroute.report.drawing import COVERED, QUERY, Picture, new_axes, picture, with_units
 from sci_reroute.trust.assessment import Assessment
 
 MOST_DRIVERS = 4
@@ -20,7 +20,12 @@ def support_pictures(assessment: Assessment) -> list[Picture]:
         asked = "your question" if assessment.queried else "this run"
         if len(cells.labels) == 1:
             axes.plot(
-                found.trained, [1, 1], color=DATA, linewidth=14, solid_capstyle="butt", label="training data"
+                found.trained,
+                [1, 1],
+                color=COVERED,
+                linewidth=14,
+                solid_capstyle="butt",
+                label="training data",
             )
             axes.plot(found.asked, [0, 0], "D-", color=QUERY, label=asked)
             axes.set(xlabel=label, yticks=[], ylim=(-1, 2))
@@ -31,7 +36,8 @@ def support_pictures(assessment: Assessment) -> list[Picture]:
             outline = 2**0.5 * np.stack([np.cos(angles), np.sin(angles)], axis=1) @ cells.colouring
             for index, (mean, radius) in enumerate(zip(cells.means, cells.radii, strict=True)):
                 y, x = (mean + radius * outline).T
-                axes.fill(x, y, color=DATA, alpha=0.4, linewidth=0, label=None if index else "training data")
+                y = y.clip(*found.trained) if cells.labels[0] == name and found.trained else y
+                axes.fill(x, y, color=COVERED, linewidth=3, label=None if index else "training data")
             axes.scatter(query[:, 1], query[:, 0], s=20, color=QUERY, marker="D", linewidths=0, label=asked)
             axes.set(xlabel=with_units(cells.labels[1], found.picture["units"]), ylabel=label)
             caption = (

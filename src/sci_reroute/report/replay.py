@@ -19,8 +19,8 @@ from sci_reroute.report.drawing import (
     positions,
     with_units,
 )
-from sci_reroute.report.summary import number, over_space, space_of
-from sci_reroute.trust.findings import Replay
+from sci_reroute.report.summary import over_space, space_of
+from sci_reroute.trust.findings import Replay, number
 from sci_reroute.trust.sampling import evenly
 
 MOST_TIMES, MOST_POINTS = 400, 2000
@@ -105,7 +105,7 @@ def _over_time(predicted: xr.DataArray, measured: xr.DataArray, label: str, whic
     axes.set(xlabel=axis_label(predicted[TIME]), ylabel=label)
     axes.figure.legend(loc="outside upper center", ncols=2, markerscale=2)
     run = f" ({str(predicted[TRAJECTORY].values)[:40]})" if TRAJECTORY in predicted.coords else ""
-    return picture(axes.figure, f"{which}{run}. The model sees only the start and the inputs that drive it.")
+    return picture(axes.figure, f"{which}{run}.")
 
 
 def _row_by_row(predicted: xr.DataArray, measured: xr.DataArray, label: str) -> Picture:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
+from sci_reroute.trust.findings import number
 from sci_reroute.trust.sampling import evenly
 from sci_reroute.trust.sensitivity import at_end
 
@@ -101,11 +102,6 @@ def over_space(values: xr.DataArray, space: Sequence[Hashable]) -> xr.DataArray:
         if dim in space and dim in values.coords and float(abs(values[dim]).max()) <= 90:
             return values.weighted(xr.ufuncs.cos(xr.ufuncs.deg2rad(values[dim]))).mean(space)
     return values.mean(space) if space else values
-
-
-def number(value: float, sign: str = "") -> str:
-    """Three digits, with no exponent for thousands."""
-    return f"{float(f'{value:.3g}'):{sign},.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:{sign}.3g}"
 
 
 def signed(ends: Sequence[float] | None, units: str = "") -> str:

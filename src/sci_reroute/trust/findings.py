@@ -11,6 +11,11 @@ BEST_TO_WORST = (OBSERVED, INTERPOLATED, EXTRAPOLATED, UNKNOWN)
 PASSED, FLAGGED, UNCHECKED = "passed", "flagged", "cannot be checked"
 
 
+def number(value: float, sign: str = "") -> str:
+    """Three digits, with no exponent for thousands."""
+    return f"{float(f'{value:.3g}'):{sign},.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:{sign}.3g}"
+
+
 @dataclass(frozen=True)
 class Gain:
     """The factor on a pathway as it was written.
@@ -83,6 +88,10 @@ class Replay:
     runs: int
     steps: int
     response_gap: float | None = None
+    units: dict[str, str] = field(default_factory=dict)
+
+    def shown(self, name: str, error: float) -> str:
+        return f"{number(error)} {self.units.get(name, '')}".strip()
 
     def worst(self, name: str) -> float:
         return max(self.errors[name], self.training_errors.get(name, 0))

@@ -69,9 +69,11 @@ def picture(name: str, query: Table, summary: dict[str, Any]) -> dict[str, Any] 
 
     A query is often made of the training data, so its points are pooled too.
     """
-    cells = next((each for each in _cells_for(name, query, summary) if len(each.labels) < 3), None)
-    if cells is None:
+    drawn = [each for each in _cells_for(name, query, summary) if len(each.labels) < 3]
+    if not drawn:
         return None
+    # A state is known only where the query starts, which would show little of a scenario.
+    cells = min(drawn, key=lambda each: (len(each.labels) == 1, np.isnan(query[each.labels[-1]][-1]).all()))
     points = np.stack([query[label] for label in cells.labels], axis=-1)
     means = []
     for arm in points.swapaxes(0, 1)[-max(1, points.shape[1] - 1) :]:

@@ -64,6 +64,9 @@ def assess_query(forcing: Forcing, record: Record | None, gains: Mapping[str, fl
     leftover = Leftover(**record["leftover"]) if "leftover" in record else Leftover(UNCHECKED, [NOT_TUNED])
     if any(gain.value != gains[name] for name, gain in fitted.items()) and leftover.status == PASSED:
         leftover = Leftover(UNCHECKED, ["its gain was changed after the check"])
+    if "replay" in record:
+        units_of = {name: _units(forcing, name) for name in record["replay"].get("errors", ())}
+        record = record | {"replay": record["replay"] | {"units": units_of}}
     return Assessment(
         support=worst_support(drivers) if summary else UNKNOWN,
         queried=bool(queried),

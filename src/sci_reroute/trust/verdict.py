@@ -26,7 +26,8 @@ def faults(found: "Assessment") -> Iterator[str]:
         else:
             yield (
                 f"the model cannot replay its own data: it misses the measured {name} by "
-                f"{found.replay.worst(name):.3g}, which is {share:.1f} times the error of guessing the average"
+                f"{found.replay.shown(name, found.replay.worst(name))}, which is {share:.1f} times the error of "
+                "guessing the average"
             )
     for name, gain in found.gains.items():
         # Before training, the fit may yet turn it round.
@@ -105,14 +106,15 @@ def _doubts_about(replay: Replay) -> Iterator[str]:
         share, error = replay.share(name), replay.worst(name)
         if share > LOOSE:
             yield (
-                f"the model follows the measured {name} only loosely: it is off by {error:.3g}, where guessing "
-                f"the average is off by {replay.spread[name]:.3g}"
+                f"the model follows the measured {name} only loosely: it is off by {replay.shown(name, error)}, "
+                f"where guessing the average is off by {replay.shown(name, replay.spread[name])}"
             )
             return
         if replay.errors[name] / replay.spread[name] > max(CLOSE, MUCH_WORSE * replay.starting_share(name)):
             yield (
                 f"the model follows the measured {name} less well than the emulator that it started from: it is "
-                f"off by {replay.errors[name]:.3g}, against {replay.starting_errors[name]:.3g}"
+                f"off by {replay.shown(name, replay.errors[name])}, "
+                f"against {replay.shown(name, replay.starting_errors[name])}"
             )
             return
 

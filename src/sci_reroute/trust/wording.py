@@ -139,7 +139,7 @@ def about_coefficient(name: str, found: Coefficient) -> str:
 
 def about_replay(name: str, replay: Replay) -> str:
     def off_by(error: float) -> str:
-        return f"is off by {error:.3g}" if math.isfinite(error) else "blows up"
+        return f"is off by {replay.shown(name, error)}" if math.isfinite(error) else "blows up"
 
     others = [f"guessing the average {off_by(replay.spread[name])}"]
     if name in replay.starting_errors:
