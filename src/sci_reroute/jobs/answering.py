@@ -21,7 +21,7 @@ from sci_reroute.data.files.names import list_names
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import trajectories_for
-from sci_reroute.data.trajectories import TRAJECTORY, Trajectories
+from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories
 from sci_reroute.engine.ledger import key_of, remove
 from sci_reroute.engine.recording import Recorder
 from sci_reroute.engine.rollout import BlowUp

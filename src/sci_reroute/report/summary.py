@@ -70,14 +70,16 @@ def summarise(effect: xr.DataArray, interval: xr.DataArray | None = None, most: 
     times = effect.sizes.get(TIME, 1)
     kept = evenly(times, max(16, int(min(times, most * times / max(1, effect.size)))))
     start = effect.isel({TIME: 0}, missing_dims="ignore")
-    if times > 1 and not start.fillna(0).any():  # The starting state, which no intervention can change.
-        kept = kept[1:]
+    steps = effect.coords.get("steps_averaged")  # There if the results are time means.
+    if steps is None and times > 1 and not start.fillna(0).any():
+        kept = kept[1:]  # The starting state, which no intervention can change.
+    weights = xr.DataArray(1) if steps is None else steps.isel({TIME: kept}).compute().variable
 
     def averaged(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
         values = values.isel({TIME: kept}, missing_dims="ignore").astype(float)
         values = over_space(values, space_of(effect)).compute()
         runs = [dim for dim in (MEMBER, TRAJECTORY) if dim in values.dims]
-        own = values.mean(TIME) if TIME in values.dims else values
+        own = values.weighted(xr.DataArray(weights)).mean(TIME) if TIME in values.dims else values
         return own.mean(runs), at_end(values).mean(runs)
 
     bounds = (

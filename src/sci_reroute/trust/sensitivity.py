@@ -17,7 +17,8 @@ def at_end(values: xr.DataArray) -> xr.DataArray:
         return values
     known = values.notnull().any([dim for dim in values.dims if dim not in (TIME, TRAJECTORY)])
     last = values.sizes[TIME] - 1 - known.isel({TIME: slice(None, None, -1)}).compute().argmax(TIME)
-    return values.drop_vars(TIME, errors="ignore").isel({TIME: last})
+    labels = [name for name, coordinate in values.coords.items() if TIME in coordinate.dims]
+    return values.drop_vars(labels).isel({TIME: xr.DataArray(last.variable)})
 
 
 @dataclass(frozen=True, repr=False)
