@@ -22,10 +22,10 @@ def invoke(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
-def reroute(*arguments):
+def reroute(*arguments, statuses=(0,)):
     """A command's result as JSON."""
     result = invoke(*arguments, "--json")
-    assert result.exit_code == 0, result.output
+    assert result.exit_code in statuses, result.output
     return json.loads(result.stdout)
 
 

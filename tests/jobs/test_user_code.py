@@ -68,7 +68,8 @@ def test_a_rerun_notices_other_files_that_the_code_reads(job, tmp_path):
 
     def redone(coefficient):
         (tmp_path / "k").write_text(coefficient)
-        return [name for name, model in reroute("run", job)["models"].items() if model["redone"]]
+        models = reroute("run", job, statuses=(0, 3))["models"]  # Some of these do not fit the data.
+        return [name for name, model in models.items() if model["redone"]]
 
     assert [redone("2"), redone("2.0"), redone("3")] == [["rerouted", "baseline"], [], ["rerouted"]]
     torch.save({"weight": torch.ones(1, 3)}, tmp_path / "weights.pt")

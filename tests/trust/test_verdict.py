@@ -82,7 +82,7 @@ def test_a_model_that_cannot_replay_its_data_must_not_be_used(data, tmp_path, ke
 def test_a_pathway_left_with_the_wrong_sign_must_not_be_used():
     rng = np.random.default_rng(0)
     data = runs(0.1 * rng.random(60), rng.random(60), noise=0.001)
-    found = rr.assess(rerouted(emulator(), data, -1.0, calibrate=False), data, {"a": 0.05})
+    found = rr.assess(rerouted(emulator(), data, -1.0, calibrate=False, updates=0), data, {"a": 0.05})
     assert found.verdict == "do not use" and "opposite direction" in found.headline
 
 

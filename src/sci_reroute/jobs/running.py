@@ -20,6 +20,7 @@ from sci_reroute.jobs.probing import behaves_as_recorded, record_behaviour
 from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Job
 from sci_reroute.jobs.study import Study, source_key
 from sci_reroute.trust import record
+from sci_reroute.trust.query import assess_fit
 from sci_reroute.trust.sampling import draw_sample, sample_size
 
 
@@ -65,10 +66,12 @@ def run_job(job: Job, origin: Origin, out: Path | None = None, keep_data: bool =
             name: answer_in(folder, name, question, models, current) for name, question in questions.items()
         }
         folder.discard_unfinished()
+    model = models.rerouted
+    fitted = assess_fit(record.record_of(model) or {}, model.gains, model.record["layout"]["units"])
     return {
         "run": str(folder.path),
         "models": training.summaries,
-        "assessment": (fitted := assess(models.rerouted, study.data)).to_dict(),
+        "assessment": fitted.to_dict(),
         "replay": fitted.sections().get("Replay", []),
         "queries": answers,
         "outdated": [

@@ -57,6 +57,7 @@ Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_no_truth_value)]
 Whole = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_no_truth_value)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Markers = Annotated[list[Annotated[float | Text, BeforeValidator(_no_truth_value)]], BeforeValidator(_listed)]
+Limit = Annotated[float | None, BeforeValidator(_no_truth_value)]
 FileName = Annotated[str, AfterValidator(_file_name)]
 PythonName = Annotated[Text, AfterValidator(_python_name)]
 
@@ -133,6 +134,7 @@ class EmulatorSection(Section):
     outputs: Names = []
     history: Count = 1
     next_step: Names = []
+    bounds: dict[str, Annotated[list[Limit], Field(min_length=2, max_length=2)]] = {}
     network: Literal["mlp", "fno"] | None = None
     factory: PythonName | None = None
     options: dict[str, Any] = {}
@@ -167,7 +169,7 @@ class PathwaySection(Section):
     log_ratio: dict[str, dict[str, Any]] = {}
     table: dict[str, TableSection] = {}
     function: PythonName | None = None
-    entry: Literal["output", "input"] = "output"
+    entry: Literal["output", "input", "scale"] = "output"
 
     @model_validator(mode="after")
     def _some_pathway(self) -> Self:

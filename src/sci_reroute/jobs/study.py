@@ -1,5 +1,6 @@
 """The data, the emulator and the pathway that a job names."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,8 @@ from sci_reroute.jobs.schema import EmulatorSection, Job, PathwaySection, Source
 from sci_reroute.jobs.settings import find_driver, read_number
 from sci_reroute.jobs.user_code import UserCode, load_weights
 
-CHANNEL_FIELDS = ("inputs", "outputs", "mean", "std", "residual", "history", "next_step")
-BUILDING_KEYWORDS = ("data", "inputs", "outputs", "network", "history", "next_step", "seed")
+CHANNEL_FIELDS = ("inputs", "outputs", "mean", "std", "residual", "history", "next_step", "bounds")
+BUILDING_KEYWORDS = ("data", "inputs", "outputs", "network", "history", "next_step", "bounds", "seed")
 
 
 class Study:
@@ -63,7 +64,7 @@ class Study:
             with self.origin.at("emulator"):
                 if taken := [name for name in section.options if name in BUILDING_KEYWORDS]:
                     raise ReRouteError(f"Expected options of the network, such as width, found {taken[0]!r}.")
-                step = section.given("inputs", "outputs", "network", "history", "next_step")
+                step = section.given("inputs", "outputs", "network", "history", "next_step", "bounds")
                 return new_emulator(self.data, **step, seed=seed, **section.options)
         with self.origin.at("emulator", "factory"):
             emulator = call_factory(section, self.code, seed)
@@ -155,7 +156,7 @@ def call_factory(section: EmulatorSection, code: UserCode, seed: int = 0) -> Emu
     if isinstance(built, Emulator):
         for name, value in fields.items():
             own = getattr(built, name, None)
-            if value != (list(own) if isinstance(own, tuple) else own):
+            if value != json.loads(json.dumps(own, default=repr)):
                 raise ReRouteError(
                     f"The factory returns an Emulator, which sets {name} itself. Remove that field."
                 )

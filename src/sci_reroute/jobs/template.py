@@ -50,6 +50,7 @@ reference:
 
 # What that driver does directly in one step, relative to its reference, in the data's units. The data
 # cannot tell this: it is what you know. Uncomment it, and put in your formula and its constants.
+# For a constant that you know only roughly, write {{between: [LOW, HIGH]}}.
 # pathway:
 #   formula:
 #     {output}: {formula}

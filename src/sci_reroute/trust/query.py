@@ -9,7 +9,16 @@ from sci_reroute.engine.labelling import FACTUAL
 from sci_reroute.trust import joint
 from sci_reroute.trust.assessment import Assessment, fitted_findings, worst_support
 from sci_reroute.trust.excursions import find_excursions
-from sci_reroute.trust.findings import PASSED, UNCHECKED, UNKNOWN, DriverSupport, Entanglement, Gain, Leftover
+from sci_reroute.trust.findings import (
+    OBSERVED,
+    PASSED,
+    UNCHECKED,
+    UNKNOWN,
+    DriverSupport,
+    Entanglement,
+    Gain,
+    Leftover,
+)
 from sci_reroute.trust.record import Record
 from sci_reroute.trust.support import PathwayProbe, judge, scan
 from sci_reroute.trust.wording import listed
@@ -60,27 +69,34 @@ def assess_query(forcing: Forcing, record: Record | None, gains: Mapping[str, fl
         ]
         for name in gains
     }
+    return replace(
+        assess_fit(record, gains, {name: _units(forcing, name) for name in model.outputs}),
+        support=worst_support(drivers) if summary else UNKNOWN,
+        queried=bool(queried),
+        drivers=drivers,
+        excursions=find_excursions({FACTUAL: ends}, summary) if summary and queried else [],
+        outside_theorem=_outside_theorem(queried, gains, bool(probe and probe.reads_state(ranges))),
+    )
+
+
+def assess_fit(record: Record, gains: Mapping[str, float], units: Mapping[str, str]) -> Assessment:
+    """What holds of a model, whatever it is asked."""
     fitted = {name: Gain.from_dict(gain) for name, gain in record.get("gains", {}).items()}
     leftover = Leftover(**record["leftover"]) if "leftover" in record else Leftover(UNCHECKED, [NOT_TUNED])
     if any(gain.value != gains[name] for name, gain in fitted.items()) and leftover.status == PASSED:
         leftover = Leftover(UNCHECKED, ["its gain was changed after the check"])
-    if "replay" in record:
-        units_of = {name: _units(forcing, name) for name in record["replay"].get("errors", ())}
-        record = record | {"replay": record["replay"] | {"units": units_of}}
-    return Assessment(
-        support=worst_support(drivers) if summary else UNKNOWN,
-        queried=bool(queried),
-        drivers=drivers,
+    found = Assessment(
+        support=OBSERVED if record else UNKNOWN,
+        queried=False,
         gains={
             name: replace(fitted.get(name, Gain(reason=NOT_TUNED)), value=value)
             for name, value in gains.items()
         },
         leftover=leftover if gains else None,
-        excursions=find_excursions({FACTUAL: ends}, summary) if summary and queried else [],
-        outside_theorem=_outside_theorem(queried, gains, bool(probe and probe.reads_state(ranges))),
         skill=record.get("skill", {}),
         **fitted_findings(record),
     )
+    return replace(found, replay=found.replay and replace(found.replay, units=dict(units)))
 
 
 def _outside_theorem(queried: list[str], gains: Mapping[str, float], reads_state: bool) -> list[str]:
