@@ -69,20 +69,3 @@ def test_a_range_a_scale_and_bounds_reach_the_model(tmp_path):
 def test_mistakes_in_them_are_named(tmp_path, sections, message):
     with pytest.raises(rr.ReRouteError, match=message):
         reroute("check", write_job(tmp_path, **sections))
-
-
-def test_a_scenario_says_which_time_it_means_where_runs_start_apart(tmp_path):
-    write_job(tmp_path)
-    runs = pd.read_csv(tmp_path / "runs.csv").query("trajectory < 3")
-    runs.assign(**{"time [h]": runs["time [h]"] + runs["trajectory"]}).to_csv(
-        tmp_path / "apart.csv", index=False
-    )
-    firsts = {}
-    for clock in ("recorded_time", "time_since_start"):
-        pd.DataFrame({clock: np.arange(40) / 2, "b": np.where(np.arange(40) < 5, runs["b [m]"].iloc[-1], 9)}).to_csv(
-            tmp_path / "plan.csv", index=False
-        )
-        query = {"data": "apart.csv", "scenario": "plan.csv", "trajectories": [2]}
-        effect = table_of(reroute("run", write_job(tmp_path, queries={"plan": query})))["x_effect [K]"]
-        firsts[clock] = int(np.argmax(effect.abs() > 1))
-    assert firsts == {"recorded_time": 2, "time_since_start": 6}

@@ -217,7 +217,7 @@ def _complete_samples(model: Emulator, data: Trajectories) -> np.ndarray | None:
 
 
 def _as_json(values: np.ndarray | None) -> Any:
-    return None if values is None else np.where(np.isfinite(values), values.astype(object), None).tolist()
+    return None if values is None else np.ma.masked_invalid(values).tolist()
 
 
 def _select(data: xr.Dataset, labels: list[str]) -> xr.Dataset:

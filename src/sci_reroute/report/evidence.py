@@ -20,7 +20,7 @@ def support_pictures(assessment: Assessment) -> list[Picture]:
         asked = "your question" if assessment.queried else "this run"
         if len(cells.labels) == 1:
             axes.plot(
-                found.trained,
+                found.trained or [],
                 [1, 1],
                 color=COVERED,
                 linewidth=14,

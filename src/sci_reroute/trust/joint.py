@@ -53,7 +53,7 @@ def joint_distance(name: str, query: Table, summary: dict[str, Any]) -> tuple[fl
         distances, known = np.full(points.shape[:-1], np.nan), np.isfinite(points).all(-1)
         distances[known] = cells.distances(points[known])
         limit = np.clip(1.2 * cells.reach, NEAR, FAR * (len(cells.labels) / 2) ** 0.5)
-        asked, factual = distances[:, 1:] if distances.shape[1] > 1 else distances, distances[:, :1]
+        asked, factual = distances[:, 1:] if len(distances[0]) > 1 else distances, distances[:, :1]
         if np.isfinite(asked).any():
             worst = max(worst or 0.0, float(np.nanmax(asked)))
             # Some factual points are far from the kept sample by chance, above all the starting states.
