@@ -315,6 +315,10 @@ def test_runs_logged_at_different_rates(opened):
             opened(text, resample=step)
 
 
+def test_a_number_with_an_exponent_groups_no_thousands(opened):
+    assert opened("time;u\n0;4,718e+01\n1;1,340e+02\n")["u"].values.tolist() == [47.18, 134]
+
+
 def test_line_breaks_in_cells_are_told_from_stray_quotes(opened):
     assert opened('time,u,note\n0,1,"cold, then\nwarm, dry"\n1,2,x\n')["note"][0] == "cold, then\nwarm, dry"
     with pytest.raises(ReRouteError, match="quote is not closed"):

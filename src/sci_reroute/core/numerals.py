@@ -7,8 +7,8 @@ GROUPING_SPACES = " '\xa0\u202f\u2009\u2019"
 _SIGN = f"[-+{MINUS}]?"
 
 
-def _unsigned(whole: str = "[0-9]+", mark: str = ".", exponent: str = "eE") -> str:
-    return rf"(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[{exponent}]{_SIGN}[0-9]+)?"
+def _unsigned(mark: str = ".", exponent: str = "eE") -> str:
+    return rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[{exponent}]{_SIGN}[0-9]+)?"
 
 
 # Regular expressions with no groups of their own, which Python and Arrow both read.
@@ -19,7 +19,8 @@ NUMBER = _SIGN + UNSIGNED
 def tabulated(mark: str) -> str:
     """A number in a table with this decimal mark. It may group thousands, or have Fortran's D exponent."""
     grouping = ".,".replace(mark, "") + GROUPING_SPACES
-    return _SIGN + _unsigned(rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{3}})+", mark, "eEdD")
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
+    return f"{_SIGN}(?:{grouped}|{_unsigned(mark, 'eEdD')})"
 
 
 def to_float(text: str) -> float | None:

@@ -170,6 +170,10 @@ def _account(how: Keywords, data: xr.Dataset) -> list[str]:
         )
     elif not how.notes:
         lines.append("No time: each row is a separate sample. If a column is the time, give --read time=NAME")
+    if text := [
+        str(name) for name, own in data.data_vars.items() if own.dtype.kind in "OSU" and name != RECORDED_TIME
+    ]:
+        lines.append(f"Kept as text, which an emulator cannot use: {_quote(text[:20])}")
     return lines + how.notes
 
 

@@ -142,11 +142,10 @@ def _find_records(parts: list[_Part], join: Join) -> list[_Record]:
     records = []
     for group in alike.values():
         times = {part.file: part.data[TIME].values for part in group}
-        is_unlike = join is None and _differing(group, {TIME})
-        new = join_in_time(times, TRAJECTORY if is_unlike or TIME not in first.variables else join)
+        is_unlike = TIME not in first.variables or (join is None and _differing(group, {TIME}))
+        new = None if is_unlike else join_in_time(times, join)
         for part in group:
-            if new and not new[part.file].all():
-                part.data = part.data.isel({TIME: new[part.file]})
+            part.data = part.data.isel({TIME: new[part.file]}) if new else part.data
         records += [group] if new or join == TIME else [[part] for part in group]
     return records
 

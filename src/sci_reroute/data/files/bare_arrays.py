@@ -3,7 +3,7 @@
 import pickle
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from sci_reroute.data.files.gridded import TIME_NAMES
-from sci_reroute.data.files.keywords import Keywords
+from sci_reroute.data.files.keywords import Keywords, axis_names
 from sci_reroute.data.files.names import TIME, TRAJECTORY, find_name, list_names
 from sci_reroute.data.files.sources import MATLAB, NUMPY, File
 from sci_reroute.errors import ReRouteError
@@ -114,10 +114,6 @@ def name_axes(arrays: dict[str, xr.Variable], how: Keywords) -> xr.Dataset:
             )
         variables[name] = variable
     return xr.Dataset(variables)
-
-
-def axis_names(axes: str | Sequence[str]) -> tuple[str, ...]:
-    return tuple(axes.replace(",", " ").split() if isinstance(axes, str) else map(str, axes))
 
 
 def _is_time(name: str, how: Keywords) -> bool:

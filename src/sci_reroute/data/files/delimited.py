@@ -3,24 +3,18 @@
 import csv
 import io
 import re
-from collections import Counter
+from dataclasses import replace
+from itertools import islice, zip_longest
+from statistics import mode
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from sci_reroute.core.numerals import to_float
+from sci_reroute.core.numerals import tabulated
 from sci_reroute.data.files.keywords import Keywords
-from sci_reroute.data.files.layout import (
-    Cells,
-    Layout,
-    find_layout,
-    first_rows,
-    is_remark,
-    is_value,
-    name_columns,
-)
+from sci_reroute.data.files.layout import Cells, Layout, find_layout, first_rows, is_remark, is_value
 from sci_reroute.data.files.names import RUN_NAMES, TRAJECTORY, could_be
 from sci_reroute.data.files.numbers import MISSING, is_text, marks_in
 from sci_reroute.data.files.sources import File
@@ -28,64 +22,59 @@ from sci_reroute.errors import ReRouteError
 
 MAX_LINE, MAX_UNPACKED_BYTES = 1_000_000, 2**31
 SEPARATORS = "\t;|,"  # In order of preference. A comma comes late because it may be a decimal mark.
+_NUMBER = re.compile(rf" *({tabulated('.')}|{tabulated(',')}) *")
 
 
 def read_delimited(file: File, how: Keywords) -> Cells:
-    with file.open() as opened:
-        text = opened.read(MAX_UNPACKED_BYTES + 1 if file.compression else -1)
-    if file.compression and len(text) > MAX_UNPACKED_BYTES:
-        raise ReRouteError(
-            f"expected a file that unpacks to at most {MAX_UNPACKED_BYTES:,} bytes. Unpack it."
-        )
-    try:
-        if how.encoding or not text.isascii():
-            text = text.decode(how.encoding or "utf-8").replace("\ufeff", "").encode()
-    except UnicodeError as error:
-        raise ReRouteError(
-            f"expected {how.encoding or 'UTF-8'} text, found bytes that are not. Save the file as 'CSV UTF-8', "
-            "or name its encoding, such as encoding='cp1252' or 'utf-16'."
-        ) from error
+    text = _as_utf8(file, how.encoding)
     head = first_rows(io.TextIOWrapper(io.BytesIO(text), "utf-8"), how.header)
     if max(map(len, head), default=0) > MAX_LINE:
         raise ReRouteError(f"expected lines of at most {MAX_LINE:,} characters, found a longer one.")
-    separator = _choose_separator(head, isinstance(how.header, list | tuple))
-    rows = [_split(line, separator) for line in head]
-    layout = find_layout(rows, how)
+    how.show("separator", separator := _choose_separator(head, isinstance(how.header, list | tuple)))
+    layout = find_layout(rows := [_split(line, separator) for line in head], how)
     below = [row for row in rows[layout.first_row :] if not is_remark(row)]
+    width = max(len(layout.header), mode(map(len, below)))
 
     # Arrow reads a column as numbers if all of it is, but only where the decimal mark is beyond doubt.
-    shown = (
-        {how.decimal} if how.decimal else marks_in(pa.array([cell.strip() for row in below for cell in row]))
+    cells = [cell.strip() for row in below for cell in row]
+    shown = {how.decimal} if how.decimal else marks_in(pa.array(cells)) - {"either"}
+    mark = shown.pop() if len(shown) == 1 else None
+    in_doubt = not mark and (
+        separator == ";" or ("," in "".join(cells) if separator == "," else b"," in text)
     )
-    mark = next(iter(shown - {"either"})) if len(shown - {"either"}) == 1 else None
-    has_commas = any("," in cell for row in below for cell in row) if separator == "," else b"," in text
-    in_doubt = mark is None and (separator == ";" or has_commas)
     is_label = could_be([how.trajectory or TRAJECTORY, *RUN_NAMES, *how.text_columns], layout.header)
-    numeric = {
-        at
-        for row in below[:20]
-        for at, cell in enumerate(row[: len(is_label)])
-        if not (in_doubt or is_label[at]) and to_float(cell.strip().replace(",", ".")) is not None
-    }
-    width = max([len(layout.header), *(size for size, _ in Counter(map(len, below)).most_common(1))])
-    numbers = pyarrow.csv.ConvertOptions(
-        column_types={str(at): pa.large_string() for at in range(width) if at not in numeric},
-        null_values=sorted(MISSING),
-        true_values=["TRUE"],
-        false_values=["FALSE"],
-        decimal_point=mark or ".",
-    )
+    types = {str(at): pa.large_string() for at in range(width)}
+    for at, column in enumerate(islice(zip_longest(*below[:20], fillvalue=""), len(is_label))):
+        if not (in_doubt or is_label[at]) and any(map(_NUMBER.fullmatch, column)):
+            del types[str(at)]
+    conversion = ConvertOptions(column_types=types, null_values=list(MISSING), decimal_point=mark or ".")
 
     if b"#" in text:
         text = re.sub(rb"\n#[ \t#][^\r\n]*", b"\n", text)
     if separator == " ":
         text = b"\n".join(b" ".join(line.split()) for line in text.splitlines())
-    elif b'"' in text and any(f'{separator} "' in line for line in head):
-        text = re.sub(re.escape(separator.encode()) + b' +"', f'{separator}"'.encode(), text)
-    cells = name_columns(_read_cells(text, separator, width, layout, numbers), layout)
-    cells.mark, cells.points_group = mark, separator == ";"
-    how.show("separator", separator)
-    return cells
+    elif any(f'{separator} "' in line for line in head):
+        text = re.sub(f'[{separator}] +"'.encode(), f'{separator}"'.encode(), text)
+    columns = _read_columns(text, separator, width, layout, conversion)
+    return replace(layout.name(columns), mark=mark, points_group=separator == ";")
+
+
+def _as_utf8(file: File, encoding: str | None) -> bytes:
+    with file.open() as opened:
+        text = opened.read(MAX_UNPACKED_BYTES if file.compression else -1)
+        if file.compression and opened.read(1):
+            raise ReRouteError(
+                f"expected at most {MAX_UNPACKED_BYTES:,} bytes once unpacked. Unpack it first."
+            )
+    if text.isascii() and not encoding:
+        return text
+    try:
+        return text.decode(encoding or "utf-8").replace("\ufeff", "").encode()
+    except UnicodeError as error:
+        raise ReRouteError(
+            f"expected {encoding or 'UTF-8'} text, found bytes that are not. Save the file as 'CSV UTF-8', "
+            "or name its encoding, such as encoding='cp1252' or 'utf-16'."
+        ) from error
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -110,64 +99,50 @@ def _choose_separator(head: list[str], is_bare: bool) -> str:
     )
 
 
-def _read_cells(text: bytes, separator: str, width: int, layout: Layout, numbers: Any) -> list[pa.Array]:
+def _read_columns(text: bytes, separator: str, width: int, layout: Layout, conversion: Any) -> list[pa.Array]:
     """Rows of another length than `width` must be comments, footnotes, or differ only in empty last cells."""
     odd: list[Any] = []
+    named, skipped, has_quotes = len(layout.header), layout.first_row, b'"' in text
+    reading = ReadOptions(use_threads=False, block_size=2**21, skip_rows=skipped)
+    reading.column_names = list(map(str, range(width)))
+    parsing = ParseOptions(delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False)
+    parsing.invalid_row_handler = lambda row: (odd.append(row), "skip")[1]  # type: ignore[func-returns-value]
+    table = read_csv(pa.py_buffer(text), reading, parsing, conversion)
+    columns = [_null_if_empty(column.combine_chunks()) for column in table.columns]
 
-    def set_aside(row: Any) -> str:
-        odd.append(row)
-        return "skip"
+    def refusal(line: int, found: int | None) -> ReRouteError:
+        problem = (
+            f"expected {named} cells as in the header, found {found}." if found else "a quote is not closed."
+        )
+        hint = " Text or numbers that contain the separator need quotes." * ((found or 0) > named)
+        return ReRouteError(f"line {line}: {problem}{hint}")
 
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(text),
-        pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=2**21,
-            skip_rows=layout.first_row,
-            column_names=list(map(str, range(width))),
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=b'"' in text,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        numbers,
-    )
-    columns = [own.combine_chunks() for own in table.columns]
-    columns = [
-        pc.if_else(pc.equal(pc.ascii_trim_whitespace(own), ""), None, own) if is_text(own) else own
-        for own in columns
-    ]
-    named, evened = len(layout.header), {}
-    for before, row in enumerate(odd):
-        cells, at = _split(row.text, separator), row.number - layout.first_row - 1 - before
-        is_last = all(own[at:].null_count == len(own[at:]) for own in columns)
-        if is_remark(cells) or (is_last and not any(map(is_value, cells))):
+    evened = {}
+    for earlier, row in enumerate(odd):
+        cells, later = (
+            _split(row.text, separator),
+            (own[row.number - skipped - earlier - 1 :] for own in columns),
+        )
+        if is_remark(cells) or not (any(map(is_value, cells)) or any(own.drop_null() for own in later)):
             continue
         if "\n" in row.text or len(cells) < named or "".join(cells[named:]).strip():
-            hint = " Text or numbers that contain the separator need quotes." * (len(cells) > named)
-            problem = f"expected {named} cells as in the header, found {row.actual_columns}.{hint}"
-            raise ReRouteError(
-                f"line {row.number}: " + ("a quote is not closed." if "\n" in row.text else problem)
-            )
-        quoted = [cell.replace('"', '""') for cell in cells[:named]]
-        evened[row.text.encode()] = separator.join(
-            [f'"{cell}"' for cell in quoted] + [""] * (width - named)
-        ).encode()
+            raise refusal(row.number, None if "\n" in row.text else row.actual_columns)
+        quoted = ['"{}"'.format(cell.replace('"', '""')) for cell in (cells + [""] * width)[:width]]
+        evened[row.text.encode()] = separator.join(quoted).encode()
     if evened:
         text = b"\n".join(evened.get(line, line) for line in text.splitlines())
-        return _read_cells(text, separator, width, layout, numbers)
+        return _read_columns(text, separator, width, layout, conversion)
 
-    # A stray quote swallows rows, which then show as a cell with a line break and numbers between separators.
-    swallowed = (
-        rf"(?s)\n(.*[{separator}])?[-+.\d]+[{separator}]" if named > 2 else rf"\n[-+.\d]+[{separator}]"
-    )
-    for own in filter(is_text, columns if b'"' in text else []):
-        if (at := pc.index(pc.match_substring_regex(own, swallowed), True).as_py()) >= 0:
-            raise ReRouteError(f"line {layout.first_row + at + 1}: a quote is not closed.")
-    for own in columns[named:]:
-        if own.null_count < len(own):
-            line = layout.first_row + pc.index(own.is_valid(), True).as_py() + 1
-            raise ReRouteError(f"line {line}: expected {named} cells as in the header, found {width}.")
+    # A stray quote swallows rows, which show as a cell with a line break and then a number and a separator.
+    swallowed = rf"\n(.*[{separator}])?[-+\d][-+.:/\dT ]*[{separator}]"
+    for at, own in enumerate(columns):
+        if at >= named and own.null_count < len(own):
+            raise refusal(skipped + pc.index(own.is_valid(), True).as_py() + 1, width)
+        if has_quotes and is_text(own) and pc.any(stray := pc.match_substring_regex(own, swallowed)).as_py():
+            raise refusal(skipped + pc.index(stray, True).as_py() + 1, None)
     return columns[:named]
+
+
+def _null_if_empty(column: pa.Array) -> pa.Array:
+    empty = is_text(column) and pc.or_(pc.equal(pc.binary_length(column), 0), pc.ascii_is_space(column))
+    return pc.if_else(empty, None, column) if empty and empty.true_count else column

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ from sci_reroute.errors import ReRouteError
 # As a dimension, none of these is ever space.
 _RUN_DIMENSIONS = (*RUN_NAMES, "sample", "batch", "member", "realization", "ensemble")
 TIME_NAMES = ("time", "times", "t-coordinate", "timestep", "time_step", "step")
+Groups = tuple[dict[str, xr.Dataset], Callable[[], None]]
 
 
 def open_dataset(source: Location, storage_options: Mapping[str, Any] | None = None) -> xr.Dataset:
@@ -32,9 +33,7 @@ def open_dataset(source: Location, storage_options: Mapping[str, Any] | None = N
     return data
 
 
-def open_groups(
-    file: File, names: Sequence[str] = (), **decoding: Any
-) -> tuple[dict[str, xr.Dataset], Callable[[], None]]:
+def open_groups(file: File, names: Sequence[str] = (), **decoding: Any) -> Groups:
     """The root, as "", and any of the groups `names`; and what closes the file until it is next read.
 
     `decoding` is for `xarray.open_dataset`, where ReRoute wrote the file itself.
@@ -44,44 +43,36 @@ def open_groups(
         import zarr
 
         # A web server lists no folders, so there the consolidated metadata are all there is to go by.
-        root = zarr.open_group(
-            file.path if file.is_local else file.system.get_mapper(file.path),
-            mode="r",
-            use_consolidated=False if file.is_local else None,
+        store, consolidated = (
+            (file.path, False) if file.is_local else (file.system.get_mapper(file.path), None)
         )
-        stores = {
-            name: _zarr_store(root[name] if name else root)
-            for name in ("", *names)
-            if not name or name in root
-        }
+        root = zarr.open_group(store, mode="r", use_consolidated=consolidated)
+        stores = {"": _zarr_store(root)} | {name: _zarr_store(root[name]) for name in names if name in root}
     elif file.is_local:
         manager = CachingFileManager(_open_netcdf, file.path, mode="r", lock=NETCDF_LOCK)
         held = [name for name in names if name in manager.acquire().groups]
         stores = {name: NetCDF4DataStore(manager, name or None, "r") for name in ("", *held)}
     else:
         stores = {"": file.open()}
-    opened = {
-        name: xr.open_dataset(store, **decoding or {"cache": False, "decode_cf": False})
-        for name, store in stores.items()
+    groups = {
+        name: xr.open_dataset(own, **decoding) if decoding else _decode(own) for name, own in stores.items()
     }
-    groups = opened if decoding else {name: _decode(raw) for name, raw in opened.items()}
     groups[""].encoding["source"] = file.name
-    return groups, stores[""].close if file.is_local else opened[""].close
+    return groups, stores[""].close if file.is_local else groups[""].close
 
 
-def _open_netcdf(path: str, mode: str) -> Any:
+def _open_netcdf(path: str, mode: Literal["r"]) -> Any:
     import netCDF4
 
-    # Each variable of each open file would cache 64 MiB of chunks. A chunk of one time is read only once.
     try:
         root = netCDF4.Dataset(path, mode)
     except OSError as error:
-        raise ReRouteError(
-            f"expected a netCDF file or a zarr store: {str(error.strerror).lower()}."
-        ) from None
-    for variable in root.variables.values():
-        if variable.ndim > 2 and isinstance(chunks := variable.chunking(), list) and chunks[0] == 1:
-            variable.set_var_chunk_cache(size=1)
+        cause = str(error.strerror).lower()
+        raise ReRouteError(f"expected a netCDF file or a zarr store: {cause}.") from None
+    # Each variable of each open file would cache 64 MiB of chunks. A chunk of one time is read only once.
+    for own in root.variables.values():
+        if own.ndim > 2 and (TIME, 1) in zip(own.dimensions, own.chunking() or (), strict=False):
+            own.set_var_chunk_cache(size=1)
     return root
 
 
@@ -93,13 +84,12 @@ def _zarr_store(group: Any) -> ZarrStore:
     return ZarrStore(group, "r", use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
 
 
-def _decode(raw: xr.Dataset) -> xr.Dataset:
+def _decode(store: Any) -> xr.Dataset:
+    raw = xr.open_dataset(store, cache=False, decode_cf=False)
     for own in raw.variables.values():  # Once unpacked, netCDF's default fill would look like a reading.
-        if (
-            own.dtype == np.int16
-            and "scale_factor" in own.attrs
-            and not own.attrs.keys() & {"missing_value", "_Unsigned"}
-        ):
+        if own.dtype == "i2" and own.attrs.keys() & {"scale_factor", "missing_value", "_Unsigned"} == {
+            "scale_factor"
+        }:
             own.attrs.setdefault("_FillValue", np.int16(-32767))
     # A quantity measured in days or seconds stays a number.
     try:

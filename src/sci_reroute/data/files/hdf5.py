@@ -1,7 +1,6 @@
 """HDF5 files: The Well's layout, one group for each trajectory, or plain arrays."""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import h5py
@@ -10,7 +9,7 @@ import xarray as xr
 from xarray.backends import CachingFileManager
 
 from sci_reroute.data.files.bare_arrays import name_axes
-from sci_reroute.data.files.gridded import open_groups
+from sci_reroute.data.files.gridded import Groups, open_groups
 from sci_reroute.data.files.keywords import Keywords
 from sci_reroute.data.files.lazy import stored
 from sci_reroute.data.files.names import TIME, TRAJECTORY, natural_order
@@ -21,15 +20,15 @@ COMPONENT = "component"
 _WELL_GROUPS = ("scalars", "t0_fields", "t1_fields", "t2_fields")
 
 
-def open_hdf5(file: File, how: Keywords) -> tuple[dict[str, xr.Dataset], Callable[[], None]]:
+def open_hdf5(file: File, how: Keywords) -> Groups:
     """The file as one Dataset under the name "", or a Dataset for each group if the groups are alike."""
     manager = CachingFileManager(_open, file, mode="r")
-    root, close = manager.acquire(), manager.close
+    root = manager.acquire()
     if "dimensions" in root and any(group in root for group in _WELL_GROUPS[1:]):
         parts = {"": _open_well(manager, root)}
     elif how.axes is None and any("DIMENSION_LIST" in dataset.attrs for dataset in _datasets(root).values()):
         manager.close()
-        parts, close = open_groups(file)  # netCDF is HDF5 with named dimensions.
+        return open_groups(file)  # netCDF is HDF5 with named dimensions.
     else:
         groups = {name: root[name] for name in sorted(root, key=natural_order)}
         contents = [
@@ -38,7 +37,7 @@ def open_hdf5(file: File, how: Keywords) -> tuple[dict[str, xr.Dataset], Callabl
         if len(groups) < 2 or not contents[0] or any(own != contents[0] for own in contents):
             groups = {"": root}
         parts = {name: _open_plain(manager, group, how) for name, group in groups.items()}
-    return parts, close
+    return parts, manager.close
 
 
 def _open(file: File, mode: str) -> h5py.File:

@@ -12,37 +12,36 @@ from sci_reroute.data.time.steps import elapsed, show_time
 from sci_reroute.errors import ReRouteError
 
 
-def join_in_time(times: Mapping[str, np.ndarray], join: Join) -> dict[str, np.ndarray] | None:
+def join_in_time(times: Mapping[str, np.ndarray], join: Join) -> dict[str, Any] | None:
     """If files are stretches of one record, with less missing than there, which of each one's times are new.
 
     Otherwise each file holds trajectories of its own, which is the safe reading: no step crosses files.
     """
     require_one_clock(times)
-    new = {file: np.ones(len(own), bool) for file, own in times.items()}
+    new: dict[str, Any] = dict.fromkeys(times, slice(None))
     if join == TRAJECTORY or len(times) == 1:
         return None if join == TRAJECTORY else new
-    ends = np.cumsum([len(own) for own in times.values()])
-    offsets = dict(
-        zip(times, np.split(elapsed(np.concatenate(list(times.values()))), ends[:-1]), strict=True)
-    )
-    order = sorted(times, key=lambda file: offsets[file].min())
-    repeats = {later: offsets[later] <= offsets[earlier].max() for earlier, later in pairwise(order)}
-    # A restart repeats a step or a few. Files that share more than that are other runs.
-    if any(
-        own.all() or own.mean() > max(0.1, (offsets[file] == offsets[file].min()).mean())
-        for file, own in repeats.items()
-    ):
-        return new if join == TIME else None
-    spans = np.diff(np.unique(np.concatenate(list(offsets.values()))))
+    files, ends = list(times), np.cumsum([len(own) for own in times.values()])
+    offsets = np.split(elapsed(np.concatenate(list(times.values()))), ends[:-1])
+    overlap = None
+    for earlier, later in pairwise(np.argsort([own.min() for own in offsets], kind="stable")):
+        own = offsets[later]
+        repeats = own <= offsets[earlier].max()
+        # A restart repeats a step or a few. Files that share more than that are other runs.
+        if repeats.all() or repeats.mean() > max(0.1, np.mean(own == own.min())):
+            return dict.fromkeys(times, slice(None)) if join == TIME else None
+        if repeats.any():
+            new[files[later]], when = ~repeats, show_time(times[files[later]][repeats][0])
+            overlap = overlap or f"{files[later]} overlaps the end of {files[earlier]}, at {when}"
+    spans = np.diff(np.unique(np.concatenate(offsets)))
     if join is None and spans.sum() > 2 * len(spans) * np.median(spans):
         return None
-    for earlier, later in pairwise(order) if join is None else ():
-        if repeats[later].any():
-            raise ReRouteError(
-                f"{later} overlaps the end of {earlier}, at {show_time(times[later][repeats[later]][0])}. If they "
-                "are one run, give join='time', which keeps the earlier file's values; if not, join='trajectory'."
-            )
-    return new | {file: ~own for file, own in repeats.items()}
+    if join is None and overlap:
+        raise ReRouteError(
+            f"{overlap}. If they are one run, give join='time', which keeps the earlier file's values; if they "
+            "are not, join='trajectory'."
+        )
+    return new
 
 
 def require_one_clock(times: Mapping[str, np.ndarray]) -> None:

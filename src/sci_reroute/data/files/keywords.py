@@ -38,11 +38,9 @@ class Keywords:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        for name, allowed in (("decimal", (".", ",")), ("join", (TIME, TRAJECTORY))):
-            if getattr(self, name) not in (None, *allowed):
-                raise ReRouteError(
-                    f"{name}: expected {allowed[0]!r} or {allowed[1]!r}, found {getattr(self, name)!r}."
-                )
+        for name, value, allowed in ("decimal", self.decimal, ".,"), ("join", self.join, (TIME, TRAJECTORY)):
+            if value not in (None, *allowed):
+                raise ReRouteError(f"{name}: expected {allowed[0]!r} or {allowed[1]!r}, found {value!r}.")
         if self.header not in (None, []) and not isinstance(self.header, list | tuple):
             require_count(self.header, "header, unless it is a list of names,")
         self.columns, self.text_columns = listed(self.columns), listed(self.text_columns)
@@ -52,12 +50,11 @@ class Keywords:
             self.shown[keyword].append(value)
 
 
+def axis_names(axes: Any) -> tuple[str, ...]:
+    return tuple(axes.replace(",", " ").split() if isinstance(axes, str) else map(str, axes or ()))
+
+
 def listed(given: Any) -> list[Any]:
     """One value, several or none, as a list."""
-    return (
-        []
-        if given is None or given is False
-        else list(given)
-        if isinstance(given, list | tuple | set)
-        else [given]
-    )
+    given = () if given is None or given is False else given
+    return list(given) if isinstance(given, list | tuple) else [given]

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import islice
 from typing import TypeVar
 
@@ -24,15 +24,9 @@ MAX_COLUMNS = 20_000
 _Row = TypeVar("_Row", str, list[str])
 _VALUE = re.compile(r"[-+\u2212(]?[.,]?\d(?:[-+\u2212\d.,:/' \xa0\u202f)%]|[eEdDT](?=[-+]?\d)|Z$)*")
 _REMARK = re.compile(r"```|#(?!\d+\b|[A-Z/0]+[!?]|N/A|NV\b)")  # Not a label such as #12, nor #DIV/0!.
+_WORD = re.compile("[A-Za-z][a-z ]{2,}")
 _PROSE = frozenset("the each every of from and with by in for is are was on to".split())  # noqa: SIM905
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median|sd|std|stdev):?", re.IGNORECASE)
-
-
-@dataclass
-class Layout:
-    header: list[str]
-    units: list[str]
-    first_row: int
 
 
 @dataclass
@@ -47,10 +41,37 @@ class Cells:
     """Whether the file comes from where 1.250 is often 1250, as its semicolons show."""
 
 
+@dataclass
+class Layout:
+    header: list[str]
+    units: list[str]
+    first_row: int
+
+    def name(self, columns: list[pa.Array]) -> Cells:
+        """Give columns their names and units, and drop empty rows, nameless empty columns and a row of totals."""
+        headers = [" ".join(unicodedata.normalize("NFC", header).split()) for header in self.header]
+        # Beside time/s, E/V has units too. Elsewhere it may be a ratio.
+        slashed = any(split_units(own)[1] for own in headers if own.lower().startswith("time/"))
+        parts = [split_units(header or f"column_{at + 1}", slashed) for at, header in enumerate(headers)]
+        uses, cells = Counter(name for name, _ in parts), Cells({}, {})
+        for at, ((name, units), column) in enumerate(zip(parts, _drop_spare_rows(columns), strict=True)):
+            name = headers[at] if uses[name] > 1 else name  # Only the units tell "T [K]" from "T [degC]".
+            if name in cells.columns:
+                raise ReRouteError(
+                    f"expected distinct names, found {name!r} twice. Give others with header=."
+                )
+            if headers[at] or column.null_count < len(column):
+                cells.columns[name] = column
+                if units := units or "".join(own for own in self.units[at : at + 1] if own != "-"):
+                    cells.units[name] = units
+        return cells
+
+
 class HeaderOnlyError(ReRouteError):
     """A table has names and no rows."""
 
 
+@lru_cache(2**12)
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a date, in any spelling."""
     return _VALUE.fullmatch(cell.strip()) is not None
@@ -83,65 +104,56 @@ def find_layout(rows: list[list[str]], how: Keywords) -> Layout:
         )
     width = max(len(rows[at]) for at in numeric[len(numeric) // 2 :])
     if isinstance(how.header, list | tuple):
-        names = list(map(str, how.header)) or [""] * width
-        return Layout(
-            names,
-            [],
-            next(at for at in numeric if len(rows[at]) >= width or sizes[at] == sizes[numeric[-1]] >= width),
-        )
-    header = how.header - 1 if how.header else _find_header(rows, numeric, width)
+        first = next(at for at in numeric if len(rows[at]) >= width or sizes[at] == sizes[numeric[-1]])
+        return Layout(list(map(str, how.header)) or [""] * width, [], first)
+    header = how.header - 1 if isinstance(how.header, int) else _find_header(rows, numeric, width, sizes)
     if header >= numeric[-1] or not rows[header]:
-        raise ReRouteError(
-            f"header={header + 1}: expected names in that row, counted from 1, and numbers below."
-        )
+        raise ReRouteError(f"header={header + 1}: expected names in that row, from 1, and numbers below.")
     if len(rows[header]) > MAX_COLUMNS:
         raise ReRouteError(f"expected at most {MAX_COLUMNS:,} columns, found {len(rows[header]):,}.")
 
     layout = Layout(_uncommented(rows[header]), [], header + 1)
     for at in range(header + 1, numeric[-1]):
-        row = _uncommented(rows[at]) if is_remark(rows[at]) else rows[at]
-        if (
-            not layout.units
-            and row
-            and _words(row) <= _words(layout.header)
-            and _are_units(row, is_remark(rows[at]))
-        ):
+        row, is_comment, words = _uncommented(rows[at]), is_remark(rows[at]), _words(layout.header)
+        if row and not layout.units and _words(row) <= words and _are_units(row, is_comment):
             layout.units = [re.sub(r"^[\[(](.*)[\])]$", r"\1", cell) for cell in row]
-        elif is_remark(rows[at]):
-            pass
-        elif at in numeric or not _words(row) or not (layout.units or _words(row) == _words(layout.header)):
+        elif not is_comment and (
+            at in numeric or not _words(row) or not (layout.units or _words(row) == words)
+        ):
             break
-        elif not layout.units and not how.header:
+        elif not (is_comment or layout.units or how.header):
             header, layout.header = at, row  # The row above named groups of columns.
         layout.first_row = at + 1  # After the units, a logger says how it sampled: Avg, Tot, Smp.
     how.show("header", header + 1)
     return layout
 
 
-def _find_header(rows: list[list[str]], numeric: list[int], width: int) -> int:
-    """The row with the most distinct words that has numbers below it. Failing that, a comment."""
+def _find_header(rows: list[list[str]], numeric: list[int], width: int, sizes: list[int]) -> int:
+    """The row with the most distinct words that has numbers below it. Failing that, a comment as wide as they."""
     words, values = list(map(_words, rows)), [sum(map(is_value, row)) for row in rows]
     values_below = [*values, 0]
     for at in reversed(range(len(rows))):
         values_below[at] = values[at] or values_below[at + 1]
     # A row that is wider than the data and holds numbers describes the instrument.
-    plain = [
-        at
-        for at in range(numeric[-1])
-        if not is_remark(rows[at]) and not (values[at] and len(rows[at]) > width)
-    ]
+    usable = [at for at in range(numeric[-1]) if not (values[at] and len(rows[at]) > width)]
     # In a table of two columns, "Operator,Jo" has as many words as the header, but fewer numbers below.
+    plain = [at for at in usable if not is_remark(rows[at])]
     header = max(plain, key=lambda at: (words[at], values_below[at + 1]), default=numeric[-1])
-    if words[header] < width:
-        comments = {at: _uncommented(rows[at]) for at in range(numeric[0]) if is_remark(rows[at])}
-        ranks = {
-            at: _rank(row)
-            for at, row in comments.items()
-            if len(row) == width and words[at] > words[header] and not _PROSE.intersection(row)
-        }
-        best = [at for at in ranks if ranks[at] == max(ranks.values())]
-        if best and (len(best) == 1 or ranks[best[0]] != (False, True, False)):
-            header = best[-1]
+    ranks = {}
+    for at in set(usable) - set(plain):
+        row = _uncommented(rows[at])
+        has_time, is_wordy = any(could_be([TIME], row)), all(map(_WORD.fullmatch, row))
+        fits = width <= len(row) <= sizes[numeric[-1]] and not _PROSE.intersection(row)
+        if fits and words[at] + (has_time and not any(could_be([TIME], rows[header]))) > words[header]:
+            ranks[at] = (
+                has_time,
+                _PROSE.isdisjoint(" ".join(row).split()),
+                not _are_units(row, True),
+                not is_wordy,
+            )
+    best = [at for at in ranks if ranks[at] == max(ranks.values())]
+    # Of several comments in plain words, any could be the header.
+    header = max(best) if best and (len(best) == 1 or ranks[best[0]][0] or ranks[best[0]][-1]) else header
 
     above = [at for at in numeric if at < header and values[at] > words[at] and len(rows[at]) > 1]
     # Settings begin with their names, and have no header of their own.
@@ -159,41 +171,12 @@ def _find_header(rows: list[list[str]], numeric: list[int], width: int) -> int:
     return header
 
 
-def _rank(comment: list[str]) -> tuple[bool, bool, bool]:
-    """A header, as numpy.savetxt writes one, may name time, is not all units, and has more than plain words."""
-    is_wordy = all(re.fullmatch("[A-Za-z][a-z ]{2,}", cell) for cell in comment)
-    return any(could_be([TIME], comment)), not _are_units(comment, True), not is_wordy
-
-
 def _words(row: list[str]) -> int:
     return len({cell for cell in row if not is_value(cell)} - MISSING)
 
 
 def _uncommented(row: list[str]) -> list[str]:
     return _trim([re.sub(r"^#\s+|^#(?=\w)", "", cell) for cell in row[:1]] + row[1:])
-
-
-def name_columns(columns: list[pa.Array], layout: Layout) -> Cells:
-    """Give columns their names and units, and drop empty rows, nameless empty columns and a row of totals."""
-    headers = [" ".join(unicodedata.normalize("NFC", header).split()) for header in layout.header]
-    if any(split_units(header)[1] for header in headers if header.lower().startswith("time/")):
-        headers = [
-            spaced if split_units(spaced := own.replace("/", " / ", 1))[1] and own[-1] not in ")]" else own
-            for own in headers
-        ]  # Then E/V is no ratio.
-    uses, cells = Counter(split_units(header)[0] for header in headers), Cells({}, {})
-    for at, (header, column) in enumerate(zip(headers, _drop_spare_rows(columns), strict=True)):
-        name, units = split_units(header or f"column_{at + 1}")
-        name = header if uses[name] > 1 else name  # Only the units tell "T [K]" from "T [degC]".
-        if name in cells.columns:
-            raise ReRouteError(
-                f"expected each column to have its own name, found {name!r} twice. Rename them with header=."
-            )
-        if header or column.null_count < len(column):
-            cells.columns[name] = column
-            if units := units or "".join(own for own in layout.units[at : at + 1] if own != "-"):
-                cells.units[name] = units
-    return cells
 
 
 def _trim(row: list[str]) -> list[str]:

@@ -2,15 +2,15 @@
 
 import logging
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sci_reroute.data.files.bare_arrays import axis_names
 from sci_reroute.data.files.joining import join_in_time, require_same
-from sci_reroute.data.files.keywords import Keywords
+from sci_reroute.data.files.keywords import Keywords, axis_names
 from sci_reroute.data.files.layout import Cells
 from sci_reroute.data.files.names import TIME, TRAJECTORY, could_be, find_role, list_names
 from sci_reroute.data.files.placement import MAX_GROWTH, RECORDED_TIME, SMALL_GRID, blank, place
@@ -65,82 +65,65 @@ def _is_series(frame: pd.DataFrame, how: Keywords) -> bool:
 
 
 def _axes(frame: pd.DataFrame, how: Keywords) -> list[str]:
-    named = [name for name in axis_names(how.axes or ()) if name not in (TRAJECTORY, TIME)]
+    named = [name for name in axis_names(how.axes) if name not in (TRAJECTORY, TIME)]
     return [str(find_role("axes", name, frame)) for name in named]
 
 
 def to_dataset(frame: pd.DataFrame, how: Keywords | None = None) -> xr.Dataset:
     """Spread a table from `read_table` over (trajectory, time, *axes)."""
-    axes, keys = (
-        _axes(frame, how := how or Keywords()),
-        [name for name in (TRAJECTORY, TIME) if name in frame],
-    )
-    columns = {name: frame[name] for name in frame if name not in (*keys, *axes)}
-    index: dict[str, np.ndarray] = {}
-    coords: dict[str, Any] = {}
-    variables: dict[Any, Any] = {}
+    how, keys = how or Keywords(), [name for name in (TRAJECTORY, TIME) if name in frame]
+    axes = _axes(frame, how)
+    names = [name for name in frame if name not in (*keys, *axes)]
+    advice = f"For several runs or places, name one of {list_names(names)} with trajectory= or axes="
+    index: dict[str, Any] = {}  # Each row's position along each dimension.
+    data = xr.Dataset()
     if TRAJECTORY in frame:
-        index[TRAJECTORY], coords[TRAJECTORY] = (
-            frame[TRAJECTORY].cat.codes.to_numpy(),
-            frame[TRAJECTORY].cat.categories.to_numpy(),
-        )
+        labels = frame[TRAJECTORY].array
+        index[TRAJECTORY], data[TRAJECTORY] = labels.codes, labels.categories.to_numpy()
     elif not (keys or axes):
-        index[TRAJECTORY], coords[TRAJECTORY] = np.arange(len(frame)), pd.RangeIndex(len(frame))
-    advice = f"For several runs or places, name one of {list_names(columns)} with trajectory= or axes="
+        index[TRAJECTORY] = data[TRAJECTORY] = pd.RangeIndex(len(frame))
     if TIME in frame:
         moment: Any = frame.groupby(keys, observed=True).ngroup().to_numpy() if axes else slice(None)
         once = np.unique(moment, return_index=True)[1] if axes else moment
-        owners = index.get(TRAJECTORY, np.zeros(len(frame), np.int8))[once]
+        owners, labels = index.get(TRAJECTORY, np.zeros(len(frame), np.int8)), data.indexes.get(TRAJECTORY)
         try:
-            placed = place(frame[TIME].to_numpy()[once], owners, coords.get(TRAJECTORY), how.resample is None)
+            placed = place(frame[TIME].to_numpy()[once], owners[once], labels, how.resample is None)
         except RepeatedTimeError as error:
-            raise ReRouteError(
-                f"{error} {advice}; if each row is a separate sample, give time=False."
-            ) from None
-        index[TIME], coords[TIME] = placed.steps[moment], placed.axis
+            raise ReRouteError(f"{error} {advice}. If rows are separate samples, give time=False.") from None
+        index[TIME], data[TIME] = placed.steps[moment], placed.axis
         if placed.recorded is not None:
-            variables[RECORDED_TIME] = (keys, placed.recorded if TRAJECTORY in frame else placed.recorded[0])
+            data[RECORDED_TIME] = keys, placed.recorded if TRAJECTORY in frame else placed.recorded[0]
     for name in axes:
-        index[name], coords[name] = pd.factorize(frame[name].to_numpy(), sort=True, use_na_sentinel=False)
+        index[name], data[name] = pd.factorize(frame[name].to_numpy(), sort=True, use_na_sentinel=False)
 
-    shape = tuple(map(len, coords.values()))
-    if np.prod(shape, dtype=float) > max(MAX_GROWTH * len(frame), SMALL_GRID):
-        raise ReRouteError(
-            f"expected the rows to fill a grid over {axes}, found {len(frame):,} rows for {shape}."
-        )
+    dims, shape = list(index), [data.sizes[dim] for dim in index]
+    if prod(shape) > max(MAX_GROWTH * len(frame), SMALL_GRID):
+        raise ReRouteError(f"expected rows that fill a grid over {axes}, found {len(frame):,} for {shape}.")
     cells = np.ravel_multi_index(tuple(index.values()), shape)
-    in_order = len(frame) == np.prod(shape) and bool((cells[1:] > cells[:-1]).all())
+    in_order = len(frame) == prod(shape) and bool((cells[1:] > cells[:-1]).all())
     if not in_order and (axes or TIME not in frame) and (again := pd.Index(cells).duplicated()).any():
-        place_of = ", ".join(f"{name} {frame[name].iloc[again.argmax()]}" for name in (*keys, *axes))
         raise ReRouteError(
-            f"{place_of} has several rows. {advice}, or its time with time=. Give trajectory=False if each row "
-            "is a separate sample."
+            f"{', '.join(f'{dim} {frame[dim].iloc[again.argmax()]}' for dim in dims)} has several rows. {advice}, "
+            "or the time with time=. If rows are separate samples, give trajectory=False."
         )
 
     # A column that is constant within each trajectory, or over the places at each time, loses those axes.
     coarser = []
-    for count in range(
-        1 if TRAJECTORY in frame else len(shape) - len(axes), len(shape) - max(len(axes), 1) + 1
-    ):
-        if count and np.prod(shape[count:]) > 1:
-            group, some_row = cells // np.prod(shape[count:]), np.zeros(np.prod(shape[:count]), np.int64)
+    for count in range(1, min(len(keys) + 1, len(dims))):
+        if prod(shape[count:]) > 1:
+            group, some_row = cells // prod(shape[count:]), np.zeros(prod(shape[:count]), np.int64)
             some_row[group] = np.arange(len(frame))
             coarser.append((count, group, some_row))
-    for name, column in columns.items():
-        values, count, where = _values(column), len(shape), None if in_order else cells
-        for fewer, group, some_row in coarser:
-            if all(
-                _same(values[rows], values[some_row[group[rows]]], fewer > 1 or TRAJECTORY not in frame)
-                for rows in (slice(100), slice(None))
-            ):
-                count, where = fewer, group
-                break
-        grid = values if where is None else blank((np.prod(shape[:count]),), values.dtype)
-        if where is not None:
+    variables = {}
+    for name in names:
+        values = _values(frame[name])
+        fitting = (own for own in coarser if _is_constant(values, *own[1:], dims[own[0] - 1] == TIME))
+        count, where, _ = next(fitting, (len(dims), cells, None))
+        grid = values if in_order and where is cells else blank((prod(shape[:count]),), values.dtype)
+        if grid is not values:
             grid[where] = values
-        variables[name] = (list(coords)[:count], grid.reshape(shape[:count]))
-
-    data = xr.Dataset(variables, coords)
+        variables[name] = xr.Variable(dims[:count], grid.reshape(shape[:count]))
+    data = xr.Dataset(variables).merge(data, compat="override")
     for name, units in frame.attrs.get("units", {}).items():
         data[name].attrs["units"] = units
     return data
@@ -148,57 +131,36 @@ def to_dataset(frame: pd.DataFrame, how: Keywords | None = None) -> xr.Dataset:
 
 def join_frames(frames: dict[str, pd.DataFrame], how: Keywords) -> pd.DataFrame:
     """Several tables as one. Where they would clash, each file's name sets its trajectories apart."""
-    files, keys = list(frames), {TRAJECTORY, TIME}
-    shared = set.intersection(*map(set, frames.values()))
-    require_same(
-        "columns", {file: set(own) & keys if shared - keys else set(own) for file, own in frames.items()}
-    )
-    require_same(
-        "units",
-        {
-            file: {f"{name} [{unit}]" for name, unit in own.attrs["units"].items() if name in shared}
-            for file, own in frames.items()
-        },
-    )
-    units = [own.attrs["units"] for own in frames.values()]
-    # A column that only some files have, in units that differ, has no one meaning.
-    unlike = {
-        name
-        for name, _ in set().union(*(own.items() for own in units))
-        if len({own.attrs["units"].get(name) for own in frames.values() if name in own}) > 1
-    }
-    new = (
-        join_in_time({file: own[TIME].to_numpy() for file, own in frames.items()}, how.join)
-        if TIME in shared and not _apart(frames)
-        else None
-    )
-    parts = [own[new[file]] if new else own for file, own in frames.items()]
-    table = pd.concat(parts, ignore_index=True).drop(columns=list(unlike))
-    table.attrs["units"] = {name: unit for own in units for name, unit in own.items() if name in table}
-    if partial := [name for name in table if name not in shared]:
-        how.notes.append(
-            f"Only some of the files have {list_names(partial)}, which the others read as missing."
+    files, keys, shared = list(frames), {TRAJECTORY, TIME}, set.intersection(*map(set, frames.values()))
+    needed = keys if shared - keys else set().union(*frames.values())
+    require_same("columns", {file: set(own) & needed for file, own in frames.items()})
+    units = {(file, name): own.attrs["units"].get(name, "") for file, own in frames.items() for name in own}
+    for name in dict.fromkeys(name for _, name in units):
+        require_same(
+            "units", {file: {f"{name} [{units[file, name]}]"} for file in files if name in frames[file]}
         )
+        if name not in shared:
+            how.notes.append(f"Only some of the files have {name!r}, which is missing in the others.")
+    labels = [label for own in frames.values() if TRAJECTORY in own for label in own[TRAJECTORY].unique()]
+    are_apart = 0 < len(set(labels)) == len(labels)
+    new = None
+    if TIME in shared and not are_apart:
+        new = join_in_time({file: own[TIME].to_numpy() for file, own in frames.items()}, how.join)
+    parts = [own[new[file]] if new else own for file, own in frames.items()]
+    table = pd.concat(parts, ignore_index=True)
+    table.attrs["units"] = {name: unit for (_, name), unit in units.items() if unit}
     file_of_row = np.repeat(np.arange(len(parts)), list(map(len, parts)))
 
     if TRAJECTORY in table:
         codes, labels = pd.factorize(table[TRAJECTORY])
         # A label in two files is one trajectory only if the second file carries on from the first.
-        if not (new or _apart(frames)):
+        if not (new or are_apart):
             pairs, codes = np.unique(file_of_row * len(labels) + codes, return_inverse=True)
             labels = [f"{files[pair // len(labels)]}/{labels[pair % len(labels)]}" for pair in pairs]
         table[TRAJECTORY] = pd.Categorical.from_codes(codes, list(labels))
     elif TIME in table and not new:
         table[TRAJECTORY] = pd.Categorical.from_codes(file_of_row, files)
     return table
-
-
-def _apart(frames: dict[str, pd.DataFrame]) -> bool:
-    """Whether each file labels trajectories that no other has."""
-    labels = [
-        label for own in frames.values() if TRAJECTORY in own for label in own[TRAJECTORY].cat.categories
-    ]
-    return bool(labels) and len(set(labels)) == len(labels)
 
 
 def _values(column: pd.Series) -> np.ndarray:
@@ -209,5 +171,6 @@ def _values(column: pd.Series) -> np.ndarray:
     return np.append(distinct.to_numpy(object), np.nan)[codes]
 
 
-def _same(values: np.ndarray, others: np.ndarray, with_nan: bool) -> bool:
-    return bool(((values == others) | (with_nan and pd.isna(values) & pd.isna(others))).all())
+def _is_constant(values: np.ndarray, group: np.ndarray, some_row: np.ndarray, nan_too: bool) -> bool:
+    pairs = ((values[rows], values[some_row][group[rows]]) for rows in (slice(100), slice(None)))
+    return all(((own == usual) | (nan_too and pd.isna(own) & pd.isna(usual))).all() for own, usual in pairs)

@@ -17,6 +17,7 @@ from sci_reroute.errors import ReRouteError
 # To seven digits: runs of nines, loggers' codes, the ends of int16 and int32, netCDF's fill, and the like.
 _CERTAIN = r"-9{3,}(\.9+)?|-99\.9+|-[67]999|-8888|-3276[78]|-2\.147484e\+09|-?(1|9\.9\d*|3\.40\d*)e\+3\d"
 _DOUBTFUL = r"-99|9{3,}(\.9+)?|32767|65535|-?1e\+20"
+_NEAR = 0.5, 1e-6  # A reading that is this share of a marker, or of a vast one, shows that it may be one too.
 SCANNED_AT_ONCE = 2**20
 
 
@@ -29,14 +30,11 @@ def markers_for(name: str, missing: Missing) -> list[Any] | None:
 
 def blank_markers(name: str, how: Keywords, values: np.ndarray, limits: Any = None) -> np.ndarray:
     """NaN for the user's markers, for values beyond `limits`, and for usual markers far from all the rest."""
+    if values.dtype.kind not in "iuf":
+        return values
     given = markers_for(name, how.missing)
-    markers = [
-        own for own in (to_float(str(own).replace(",", ".")) for own in given or ()) if own is not None
-    ]
-    if markers:
-        values = np.where(
-            np.isin(values, np.array(markers, np.result_type(values, np.float32))), np.nan, values
-        )
+    for marker in (to_float(str(own).replace(",", ".")) for own in given or ()):
+        values = values if marker is None else np.where(values == marker, np.nan, values)
     if limits is not None:
         values = np.where((values < limits[0]) | (values > limits[1]), np.nan, values)
     for marker in _outliers(values, _CERTAIN, True) if given != [] else ():
@@ -51,16 +49,14 @@ def blank_markers(name: str, how: Keywords, values: np.ndarray, limits: Any = No
 
 
 def _outliers(values: np.ndarray, pattern: str, even_alone: bool) -> list[Any]:
-    """Extremes that match, with no other value within a factor of 2 of them (of a million, if they are vast)."""
+    """Extremes that match, and have no other value near."""
     found = []
     for extreme in (np.fmin, np.fmax):
         rest, own, edge = values, [], np.nan
         while rest.size and re.fullmatch(pattern, f"{(edge := extreme.reduce(rest, axis=None)):.7g}"):
             own.append(edge)
             rest, edge = rest[rest != edge], np.nan
-        found += [
-            m for m in own if (even_alone if np.isnan(edge) else edge / m < (0.5 if abs(m) < 1e10 else 1e-6))
-        ]
+        found += [m for m in own if (even_alone if np.isnan(edge) else edge / m < _NEAR[int(abs(m) > 1e10)])]
     return found
 
 
@@ -83,23 +79,10 @@ def blank_variables(data: xr.Dataset, how: Keywords) -> xr.Dataset:
 
 def _valid_range(variable: xr.Variable) -> np.ndarray | None:
     """Taken out of the attributes, since it must not mask the answers that inherit them."""
-    ends = [variable.attrs.pop("valid_min", -np.inf), variable.attrs.pop("valid_max", np.inf)]
-    ends = list(np.ravel(variable.attrs.pop("valid_range"))) if "valid_range" in variable.attrs else ends
-    if (
-        len(ends) != 2
-        or any(isinstance(end, str) for end in ends)
-        or not float(ends[1]) - float(ends[0]) > 0
-        or np.isinf(ends).all()
-    ):
+    attrs, scale, offset = variable.attrs, *map(variable.encoding.get, ("scale_factor", "add_offset"), (1, 0))
+    ends = attrs.pop("valid_range", [attrs.pop("valid_min", -np.inf), attrs.pop("valid_max", np.inf)])
+    if np.shape(ends) != (2,) or np.array(ends).dtype.kind not in "iuf" or not ends[0] < ends[1]:
         return None
-    if any(isinstance(end, int | np.integer) for end in ends) and variable.encoding.keys() & {
-        "scale_factor",
-        "add_offset",
-    }:
-        packed = np.array(ends, float) + np.array(
-            [-0.5, 0.5]
-        )  # As whole numbers, they bound the packed values.
-        return np.sort(
-            packed * variable.encoding.get("scale_factor", 1) + variable.encoding.get("add_offset", 0)
-        )
-    return np.array(ends, float)
+    if (scale, offset) != (1, 0) and any(isinstance(end, int | np.integer) for end in ends):
+        return np.sort(np.add(ends, [-0.5, 0.5]) * scale + offset)  # Whole numbers bound the packed values.
+    return None if np.isinf(ends).all() else np.array(ends)

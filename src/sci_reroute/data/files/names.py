@@ -74,11 +74,11 @@ def respell(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
     return data.rename(renames)
 
 
-def split_units(header: str) -> tuple[str, str | None]:
-    """Split "T [K]", "T (K)" or "T / K" into a name and units. "u[0]", "u(t)" and "log(P)" are names."""
+def split_units(header: str, slashed: bool = False) -> tuple[str, str | None]:
+    """Split "T [K]", "T (K)" or "T / K" into a name and units, and "T/K" if `slashed`. "u(t)" is a name."""
     match = _UNITS.fullmatch(header) if len(header) < 200 else None
     if not match:
-        slash = _SLASH.fullmatch(header[:200])
+        slash = _SLASH.fullmatch(header[:200].replace("/", " / ", slashed and " / " not in header))
         return (slash[1], slash[2]) if slash and is_unit(slash[2]) else (header, None)
     units = (match["square"] or match["round"] or "").strip()
     is_argument = re.fullmatch(r"\d+|[txyzij](, ?[txyzij])*", units) or match["name"].lower() in _FUNCTIONS

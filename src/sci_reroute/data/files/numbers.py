@@ -49,7 +49,7 @@ def read_numbers(
     if all(own is not None for own in plain.values()) and not points_group and table_mark != ",":
         decimal = decimal or "."
     shown = {name: {decimal} if decimal else marks_in(column) for name, column in numeric.items()}
-    marks = {table_mark}.union(*shown.values()) & {".", ","}
+    marks = {str(table_mark)}.union(*shown.values()) & {".", ","}
     for name, column in numeric.items():
         own_marks = shown[name] - {"either"} or (marks if shown[name] else {"."})
         if len(own_marks) != 1 and shown[name] == {"either"}:

@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from sci_reroute.data.files import sources
 from sci_reroute.data.files.assembly import assemble
 from sci_reroute.data.files.bare_arrays import load_arrays, name_axes
 from sci_reroute.data.files.gridded import name_dimensions, open_groups
@@ -14,17 +15,7 @@ from sci_reroute.data.files.long_form import find_roles, join_frames, to_dataset
 from sci_reroute.data.files.markers import blank_variables
 from sci_reroute.data.files.names import Choice, find_name, find_role, respell
 from sci_reroute.data.files.resampling import resample
-from sci_reroute.data.files.sources import (
-    HDF5,
-    NETCDF,
-    TABLES,
-    ZARR,
-    File,
-    Source,
-    find_files,
-    label_files,
-    reading,
-)
+from sci_reroute.data.files.sources import HDF5, NETCDF, TABLES, ZARR, File, Source, find_files, reading
 from sci_reroute.data.files.tables import interpret, read_cells
 from sci_reroute.errors import ReRouteError
 
@@ -91,18 +82,19 @@ def open_files(source: Source, how: Keywords, names: Sequence[str] = ()) -> xr.D
             f"{whole}: expected only tables or only arrays, found {kinds[True]} and {kinds[False]}. "
             f"Choose the files with a glob, such as '*{kinds[False].unpacked.suffix}'."
         )
+    are_tables = True in kinds
     parts: dict[str, Any] = {}
     closers: list[Callable[[], None]] = []
     try:
-        for file, label in zip(files, label_files(files), strict=True):
+        for file, label in zip(files, sources.label_files(files), strict=True):
             with reading(file):
-                held = read_cells(file, how) if True in kinds else _open_arrays(file, how, closers)
+                held: Any = read_cells(file, how) if are_tables else _open_arrays(file, how, closers)
                 for group, part in held.items():
-                    if True in kinds:
+                    if are_tables:
                         how, part = (how, interpret(part, how)) if parts else find_roles(part, how)
                     parts[label if len(held) == 1 else f"{label}/{group}" if files[1:] else group] = part
         with reading(whole):
-            if True in kinds:
+            if are_tables:
                 data = to_dataset(join_frames(parts, how) if len(parts) > 1 else parts.popitem()[1], how)
             else:
                 data = assemble(parts, how.join, how.resample is None)
@@ -112,7 +104,7 @@ def open_files(source: Source, how: Keywords, names: Sequence[str] = ()) -> xr.D
                 find_role("missing", name, data.variables)
             if how.resample is not None:
                 data = assemble(resample(data, how.resample), "trajectory")
-                data = data.load() if True in kinds else data
+                data = data.load() if are_tables else data
             data = respell(data, names)
     except ReRouteError:
         _close(closers)  # So that the user can correct the file and try again.

@@ -9,20 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sci_reroute.data.files.bare_arrays import axis_names
 from sci_reroute.data.files.delimited import read_delimited
-from sci_reroute.data.files.keywords import Keywords, listed
-from sci_reroute.data.files.layout import Cells, Layout, name_columns
+from sci_reroute.data.files.keywords import Keywords, axis_names, listed
+from sci_reroute.data.files.layout import Cells, Layout
 from sci_reroute.data.files.markers import blank_markers, markers_for
-from sci_reroute.data.files.names import (
-    RUN_NAMES,
-    TIME,
-    TRAJECTORY,
-    find_name,
-    find_role,
-    list_names,
-    natural_order,
-)
+from sci_reroute.data.files.names import RUN_NAMES, TIME, TRAJECTORY, find_name, find_role, natural_order
 from sci_reroute.data.files.numbers import as_numbers, blank_missing, cast, is_text, read_numbers
 from sci_reroute.data.files.sources import PARQUET, TABLES, WORKBOOK, File, Location, locate, reading
 from sci_reroute.data.files.workbook import read_workbook
@@ -40,18 +31,17 @@ def read_table(path: Location, **keywords: Any) -> pd.DataFrame:
     """
     how = Keywords(**keywords)
     with reading(file := locate(path, how.storage_options)):
-        if len(sheets := read_cells(file, how)) > 1 or how.resample:
-            raise ReRouteError(
-                f"resample= and several sheets ({list_names(sheets)}) need open_trajectories, or sheet=."
-            )
-        return interpret(*sheets.values(), how=how)
+        first, *others = read_cells(file, how).values()
+        if others or how.resample:
+            raise ReRouteError("expected one table as it is. Give sheet=, or use open_trajectories.")
+        return interpret(first, how)
 
 
 def read_cells(file: File, how: Keywords) -> dict[str, Cells]:
     """Each sheet by its name, which is "" for a file that has none."""
     if file.kind not in TABLES:
         raise ReRouteError(
-            f"expected a table (CSV, TSV, xlsx or Parquet), found {file.kind or 'another suffix'}."
+            f"expected a table (CSV, TSV, xlsx or Parquet), found {file.kind or 'another kind'}."
         )
     if file.kind != PARQUET:
         return read_workbook(file, how) if file.kind == WORKBOOK else {"": read_delimited(file, how)}
@@ -69,7 +59,7 @@ def cells_of(frame: pd.DataFrame) -> Cells:
         raise ReRouteError("expected rows of data, found none.")
     typed = [own if own.dtype.kind in "biufmM" else own.astype("string") for _, own in frame.items()]
     columns = [pa.chunked_array(pa.array(own)).combine_chunks() for own in typed]
-    cells = name_columns(columns, Layout([str(name).strip() for name in frame], [], 0))
+    cells = Layout([str(name).strip() for name in frame], [], 0).name(columns)
     if isinstance(units := frame.attrs.get("units"), dict):
         cells.units |= {name: str(units[name]) for name in cells.columns if name in units}
     return cells
@@ -77,92 +67,75 @@ def cells_of(frame: pd.DataFrame) -> Cells:
 
 def guess_time(names: Collection[str]) -> list[str]:
     """The columns that may hold the time, where none is called so."""
-    stamps = [
-        own
-        for pattern in ("date.?time.*|time.?stamp.*", "date")
-        for own in names
-        if re.fullmatch(pattern, own, re.I)
-    ]
+    if find_name(TIME, names):
+        return []
+    for pattern in ("date.?time.*|time.?stamp.*", "date"):
+        if stamps := [name for name in names if re.fullmatch(pattern, name, re.IGNORECASE)]:
+            return stamps[:1]
     parts = date_parts(names)
-    return (
-        []
-        if find_name(TIME, names)
-        else stamps[:1] or list(parts.values()) * ("year" in parts and len(parts) > 1)
-    )
+    return list(parts.values()) if "year" in parts and len(parts) > 1 else []
 
 
 def interpret(cells: Cells, how: Keywords) -> pd.DataFrame:
     """Decide what each column holds."""
-    columns = cells.columns
-    found = [
-        find_role(TIME, name, columns) for name in listed(how.time) or [None if how.time is None else False]
-    ]
-    times = [name for name in found if name]
-    trajectory = find_role(TRAJECTORY, how.trajectory, columns)
-    if how.trajectory is None and trajectory is None and times:
-        trajectory = _run_column(columns)
-    if trajectory in times:
-        raise ReRouteError(f"expected two columns for trajectory and time, found {trajectory!r} for both.")
-    time = times[0] if len(times) == 1 else find_name(TIME, times)  # Other parts of a date stay columns too.
-    if (
-        time
-        and not times[1:]
-        and re.match(CLOCK, str(columns[time][0]).strip())
-        and (day := find_name("date", columns))
-    ):
-        times = list(dict.fromkeys([day, time]))
-    if how.columns:
-        kept = [find_role("columns", name, columns) for name in (*how.columns, *axis_names(how.axes or ()))]
-        columns = {name: own for name, own in columns.items() if name in (trajectory, *times, *kept)}
+    trajectory, time, times = _find_keys(cells.columns, how)
+    chosen = {find_role("columns", name, cells.columns) for name in (*how.columns, *axis_names(how.axes))}
     labels = {trajectory, *(find_role("text_columns", name, cells.columns) for name in how.text_columns)}
-
-    text = {name: own for name, own in columns.items() if is_text(own) and name not in labels}
+    kept = {*chosen, trajectory, *times} if how.columns else cells.columns
+    columns = {name: column for name, column in cells.columns.items() if name in kept}
+    text = {name: column for name, column in columns.items() if is_text(column) and name not in labels}
     for name in text:
         if words := [own for own in markers_for(name, how.missing) or () if isinstance(own, str)]:
             text[name] = blank_missing(text[name], words)
-    numbers = read_numbers(text, how.decimal, cells.mark, cells.points_group)
-    numbers |= {
-        name: as_numbers(own) for name, own in columns.items() if not is_text(own) and name != trajectory
-    }
-    how.show("decimal", cells.mark)
+    numbers = {name: as_numbers(column) for name, column in columns.items() if not is_text(column)}
+    numbers |= read_numbers(text, how.decimal, cells.mark, cells.points_group)
 
+    # A column that has a role's name without playing that role keeps its values under another.
+    names = {TRAJECTORY: "trajectory_column", TIME: "time_column", trajectory: TRAJECTORY, time: TIME}
     values: dict[str, Any] = {}
     for name, column in columns.items():
-        # A column that has a role's name without playing that role keeps its values under another.
-        role = TRAJECTORY if name == trajectory else TIME if name == time else None
-        new = role or (f"{name}_column" if name in (TRAJECTORY, TIME) else name)
-        if role:
-            values[new] = _read_labels(name, column) if role == TRAJECTORY else None
+        if name in (trajectory, time):
+            values[names[name]] = _read_labels(name, column) if name == trajectory else None
         elif name in numbers:
-            values[new] = (
-                blank_markers(name, how, numbers[name]) if numbers[name].dtype.kind == "f" else numbers[name]
-            )
+            values[names.get(name, name)] = blank_markers(name, how, numbers[name])
         else:
-            values[new] = _tidy_text(column).to_pandas()
+            values[names.get(name, name)] = _tidy_text(column).to_pandas()
     if times:
         parts = {name: _filled(name, numbers.get(name, columns[name])) for name in times}
         values[TIME] = read_times(parts, how.dayfirst, how.calendar)
     frame = pd.DataFrame(values, copy=False)
-    renamed = zip(columns, frame.items(), strict=False)
-    frame.attrs["units"] = {
-        new: cells.units[old] for old, (new, own) in renamed if old in cells.units and own.dtype.kind in "iuf"
-    }
+    units = {names.get(name, name): unit for name, unit in cells.units.items() if name in kept}
+    frame.attrs["units"] = {name: unit for name, unit in units.items() if values[name].dtype.kind in "iuf"}
+    how.show("decimal", cells.mark)
     how.shown |= {TRAJECTORY: [trajectory], TIME: [times if times[1:] else time]}
     return frame
+
+
+def _find_keys(columns: dict[str, pa.Array], how: Keywords) -> tuple[str | None, str | None, list[str]]:
+    """The columns that become `trajectory` and `time`, and all those that the time is read from."""
+    choices = [None] if how.time is None else listed(how.time)
+    times = [name for choice in choices if (name := find_role(TIME, choice, columns))]
+    time = times[0] if len(times) == 1 else find_name(TIME, times)
+    if len(times) == 1 and re.match(CLOCK, str(columns[times[0]][0]).strip()):
+        times = list(dict.fromkeys([find_name("date", columns) or times[0], *times]))
+    trajectory = find_role(TRAJECTORY, how.trajectory, columns)
+    if how.trajectory is None and trajectory is None and times:
+        # Ignoring a column such as `run`, whose values repeat, could join separate runs into one.
+        runs = [name for alias in RUN_NAMES if (name := find_name(alias, columns))]
+        runs = [name for name in runs if 0 < pc.count_distinct(columns[name]).as_py() < len(columns[name])]
+        if len(runs) > 1:
+            raise ReRouteError(
+                f"both {runs[0]!r} and {runs[1]!r} could name the trajectory: give trajectory=."
+            )
+        trajectory = runs[0] if runs else None
+    if trajectory in times:
+        raise ReRouteError(f"expected two columns for trajectory and time, found {trajectory!r} for both.")
+    return trajectory, time, times
 
 
 def _tidy_text(column: pa.Array) -> pa.Array:
     column = pc.utf8_trim_whitespace(column)
     return column if pc.all(pc.string_is_ascii(column)).as_py() else pc.utf8_normalize(column, "NFC")
-
-
-def _run_column(columns: dict[str, pa.Array]) -> str | None:
-    """A column such as `run`, whose values repeat. Ignoring it could join separate runs into one."""
-    found = [name for alias in RUN_NAMES if (name := find_name(alias, columns))]
-    found = [name for name in found if 0 < pc.count_distinct(columns[name]).as_py() < len(columns[name])]
-    if len(found) > 1:
-        raise ReRouteError(f"both {found[0]!r} and {found[1]!r} could name the trajectory: give trajectory=.")
-    return found[0] if found else None
 
 
 def _filled(name: str, times: Any) -> Any:
@@ -186,9 +159,7 @@ def _read_labels(name: str, column: pa.Array) -> pd.Categorical:
     ordered = labels.unique().sort()
     if is_text(labels) and len(pc.ascii_rtrim(ordered, "0123456789").unique()) > 1:
         ordered = pa.array(sorted(ordered.to_pylist(), key=natural_order), labels.type)
-    elif is_text(
-        labels
-    ):  # One stem and a counter, as thousands of runs have: the longer number is the larger.
+    elif is_text(labels):  # One stem and a counter: the longer number is the larger.
         ordered = ordered.take(pc.sort_indices(pc.binary_length(ordered)))
     codes = pc.index_in(labels, ordered).to_numpy()[coded.indices.to_numpy()]
     categories = ordered.to_pandas() if is_text(labels) else as_whole(ordered.to_numpy(zero_copy_only=False))

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from sci_reroute.data.files.keywords import Keywords, listed
-from sci_reroute.data.files.layout import Cells, find_layout, first_rows, is_value, name_columns
+from sci_reroute.data.files.layout import Cells, find_layout, first_rows, is_value
 from sci_reroute.data.files.names import RUN_NAMES, TRAJECTORY, could_be, find_role, list_names
 from sci_reroute.data.files.sources import File
 from sci_reroute.errors import ReRouteError
@@ -46,8 +46,8 @@ def _read_sheet(sheet: Any, how: Keywords, most: int) -> Cells:
     if len(rows) * width > most:
         raise ReRouteError(f"expected a sheet of at most {most:,} cells. Save it as CSV or Parquet.")
     how.show("sheet", sheet.title)
-    return name_columns(
-        [pa.array([row[at].strip() or None for row in rows], pa.string()) for at in range(width)], layout
+    return layout.name(
+        [pa.array([row[at].strip() or None for row in rows], pa.string()) for at in range(width)]
     )
 
 

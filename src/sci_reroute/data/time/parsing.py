@@ -207,10 +207,8 @@ def _read_days(
     spellings = _UNAMBIGUOUS + _DAY_FIRST * (dayfirst is not False) + _MONTH_FIRST * (dayfirst is not True)
     spellings += ("%y %m %d",) * (dayfirst is None and "-" in written[0] and not no_year)
     if calendar:
-        parts = written.str.extract(f"^{ISO_DAY}$").astype(float).fillna({0: -1, 1: 1, 2: 1})
-        readings = [
-            np.where(parts[0] < 0, None, _from_digits(parts.to_numpy(int) @ [10**4, 100, 1], calendar))
-        ]
+        parts = written.str.extract(f"^{ISO_DAY}$").astype(float).fillna({1: 1, 2: 1})
+        readings = [_from_digits((parts @ [10**4, 100, 1]).fillna(0).to_numpy(int), calendar)]
     else:
         fitting = [
             own for own in spellings if pd.notna(pd.to_datetime(spaced[0], format=own, errors="coerce"))
