@@ -138,7 +138,8 @@ def _read_columns(text: bytes, separator: str, width: int, layout: Layout, conve
     for at, own in enumerate(columns):
         if at >= named and own.null_count < len(own):
             raise refusal(skipped + pc.index(own.is_valid(), True).as_py() + 1, width)
-        if has_quotes and is_text(own) and pc.any(stray := pc.match_substring_regex(own, swallowed)).as_py():
+        has_breaks = has_quotes and is_text(own) and b"\n" in bytes(own.buffers()[2] or b"")
+        if has_breaks and pc.any(stray := pc.match_substring_regex(own, swallowed)).as_py():
             raise refusal(skipped + pc.index(stray, True).as_py() + 1, None)
     return columns[:named]
 

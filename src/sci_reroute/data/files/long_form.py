@@ -1,6 +1,5 @@
 """Tables with one row for each trajectory, time and place, to a Dataset."""
 
-import logging
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -52,7 +51,6 @@ def find_roles(cells: Cells, how: Keywords) -> tuple[Keywords, pd.DataFrame]:
         f"Each row is a separate sample, and {list_names(guess)} is not used as time: {why}. To use it, give "
         "time=, with trajectory= or resample= as needed; time=False says that it is not wanted."
     )
-    logging.getLogger("sci_reroute").warning(how.notes[-1])
     return (how := replace(how, time=False)), interpret(cells, how)
 
 
@@ -139,8 +137,10 @@ def join_frames(frames: dict[str, pd.DataFrame], how: Keywords) -> pd.DataFrame:
         require_same(
             "units", {file: {f"{name} [{units[file, name]}]"} for file in files if name in frames[file]}
         )
-        if name not in shared:
-            how.notes.append(f"Only some of the files have {name!r}, which is missing in the others.")
+    if partial := {name for _, name in units} - shared:
+        how.notes.append(
+            f"Only some files have {list_names(sorted(partial))}, which is missing in the others."
+        )
     labels = [label for own in frames.values() if TRAJECTORY in own for label in own[TRAJECTORY].unique()]
     are_apart = 0 < len(set(labels)) == len(labels)
     new = None
@@ -165,7 +165,8 @@ def join_frames(frames: dict[str, pd.DataFrame], how: Keywords) -> pd.DataFrame:
 
 def _values(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biufmM":
-        return column.to_numpy(copy=True)  # pandas lends only read-only views.
+        (values := column.to_numpy()).setflags(write=True)  # pandas lends read-only views of what is ours.
+        return values
     # Repeated text shares one object, which is quicker to build and to compare.
     codes, distinct = pd.factorize(column)
     return np.append(distinct.to_numpy(object), np.nan)[codes]

@@ -1,5 +1,6 @@
 """`open_trajectories`: choose a reader for each file, and put what they read together."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -109,6 +110,8 @@ def open_files(source: Source, how: Keywords, names: Sequence[str] = ()) -> xr.D
     except ReRouteError:
         _close(closers)  # So that the user can correct the file and try again.
         raise
+    for note in how.notes:
+        logging.getLogger("sci_reroute").warning(note)
     data.set_close(partial(_close, closers))
     return data
 
@@ -130,4 +133,6 @@ def _open_arrays(file: File, how: Keywords, closers: list[Any]) -> dict[str, xr.
         data = name_dimensions(data, how)
         kept = [find_name(own, data.data_vars) for own in how.columns]
         groups[name] = blank_variables(data[list(filter(None, kept))] if kept else data, how)
+        if kept and not any(kept):
+            how.notes.append(f"{file} has none of the variables in columns=, and is left out.")
     return {name: data for name, data in groups.items() if data.data_vars or not how.columns}

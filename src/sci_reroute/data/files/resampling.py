@@ -22,23 +22,16 @@ def resample(data: xr.Dataset, step: float | str) -> dict[str, xr.Dataset]:
     is_dated = clocks.dtype.kind not in "iuf"
     length = units.convert(str(step), "s" if is_dated else attrs.get("units"), "resample")
     if length <= 0 or (is_dated and not str(step).strip()[-1].isalpha()):
-        raise ReRouteError(
-            f"resample: expected a positive step, with a unit for dates ('10 min'), found {step!r}."
-        )
+        raise ReRouteError(f"resample: expected a positive step, with a unit for dates, found {step!r}.")
     parts = {}
     for row, clock in enumerate(np.atleast_2d(clocks.values)):
         own, times = data.isel({TRAJECTORY: [row]}) if clocks.ndim > 1 else data, clock[pd.notna(clock)]
         offsets = elapsed(times)
         if (count := offsets[-1] / length + 1 + 1e-6) > max(MAX_GROWTH * len(times), SMALL_AXIS):
-            raise ReRouteError(
-                f"resample: steps of {step} would make {len(times):,} records over {MAX_GROWTH} times larger."
-            )
+            raise ReRouteError(f"resample: steps of {step} would make the data {MAX_GROWTH} times larger.")
         wanted = np.arange(int(count)) * length
-        timed = {
-            name: _interpolate(values, offsets, wanted, length)
-            for name, values in own.variables.items()
-            if TIME in values.dims
-        }
+        names = [name for name, values in own.variables.items() if TIME in values.dims]
+        timed = {name: _interpolate(own.variables[name], offsets, wanted, length) for name in names}
         axis = xr.Variable(TIME, shift(times[0], wanted), {} if is_dated else attrs)
         parts[str(row)] = own.drop_vars(timed).assign(timed).assign_coords({TIME: axis})
     return parts

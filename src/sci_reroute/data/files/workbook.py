@@ -46,9 +46,8 @@ def _read_sheet(sheet: Any, how: Keywords, most: int) -> Cells:
     if len(rows) * width > most:
         raise ReRouteError(f"expected a sheet of at most {most:,} cells. Save it as CSV or Parquet.")
     how.show("sheet", sheet.title)
-    return layout.name(
-        [pa.array([row[at].strip() or None for row in rows], pa.string()) for at in range(width)]
-    )
+    columns = [[row[at].strip() or None for row in rows] for at in range(width)]
+    return layout.name([pa.array(column, pa.string()) for column in columns])
 
 
 def _tables(sheets: list[Any], how: Keywords) -> list[Any]:
@@ -58,9 +57,8 @@ def _tables(sheets: list[Any], how: Keywords) -> list[Any]:
             layout = find_layout(rows := first_rows(_rows(sheet), how.header), Keywords(header=how.header))
             if sum(any(map(is_value, row)) for row in rows[layout.first_row :]) > 1:
                 headers[sheet] = frozenset(layout.header)
-    are_runs = len(set(headers.values())) == 1 and not any(
-        could_be([how.trajectory or TRAJECTORY, *RUN_NAMES], min(headers.values()))
-    )
+    kinds, labels = set(headers.values()), [how.trajectory or TRAJECTORY, *RUN_NAMES]
+    are_runs = len(kinds) == 1 and not any(could_be(labels, kinds.pop()))
     if len(sheets) > 1 and len(headers) != 1 and not are_runs:
         titles = list_names(sheet.title for sheet in headers or sheets)
         raise ReRouteError(f"expected one table, or a sheet for each run. Choose among {titles} with sheet=.")

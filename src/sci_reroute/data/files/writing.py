@@ -52,15 +52,8 @@ def _write_text(frame: pd.DataFrame, header: list[str], draft: Path, separator: 
             column = column.astype(object).map(lambda value: _defuse(value, separator), na_action="ignore")
         columns[position] = column.array
     # With CRLF as the line end, the csv module quotes a lone CR as well as a lone LF.
-    pd.DataFrame(columns).to_csv(
-        draft,
-        sep=separator,
-        header=[_defuse(name, separator) for name in header],
-        index=False,
-        lineterminator="\r\n",
-        compression=None,
-        errors="replace",
-    )
+    table, names = pd.DataFrame(columns), [_defuse(name, separator) for name in header]
+    table.to_csv(draft, sep=separator, header=names, index=False, lineterminator="\r\n", errors="replace")
 
 
 def _defuse(value: Any, separator: str) -> Any:
@@ -83,15 +76,14 @@ def _write_workbook(frame: pd.DataFrame, header: list[str], draft: Path, path: P
     with draft.open("wb") as file:
         book = Workbook(write_only=True)
         sheet = book.create_sheet("data")
-
-        def as_text(text: str) -> Any:
-            cell = WriteOnlyCell(sheet, text)
-            cell.data_type = "s"
-            cell.quotePrefix = True  # It stays text even after someone edits the cell.
-            return cell
-
         for row in rows:
-            sheet.append([as_text(value) if isinstance(value, str) else value for value in row])
+            for at, value in enumerate(row):
+                if isinstance(
+                    value, str
+                ):  # With quotePrefix it stays text even after someone edits the cell.
+                    row[at] = cell = WriteOnlyCell(sheet, value)
+                    cell.data_type, cell.quotePrefix = "s", True
+            sheet.append(row)
         book.save(file)
 
 
