@@ -113,7 +113,7 @@ def cells_about(
     others, runs = [label for label in table if label not in own], runs or {}
     given = [label for label in others if label in drivers]
     proxies = {label: share for label, share in entanglement["proxies"].items() if label in table}
-    subsets = [(label,) for label in proxies]
+    subsets: list[tuple[str, ...]] = [(label,) for label in proxies]
     if entanglement["explained"] > max([0.5, *proxies.values()]) + 0.05:
         subsets += [tuple(labels[:MOST_INPUTS_TOGETHER]) for labels in (given, others) if len(labels) > 1]
     subsets += [tuple((given or others)[:1]), ()]

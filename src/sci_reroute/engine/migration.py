@@ -20,7 +20,9 @@ def upgraded(record: Record) -> Record:
     drivers = [label for label in table if variable[label] in summary["levels"] or label in summary["sizes"]]
 
     # The rows are a sample with no labels of runs, so only the first driver's levels can be shown to be shared.
-    levels = {name: values if len(values) == 1 else [] for name, values in summary["levels"].items()}
+    levels: dict[str, list[float]] = {
+        name: values if len(values) == 1 else [] for name, values in summary["levels"].items()
+    }
     for name in [name for name in list(levels)[:1] if name in table]:
         old = summary["levels"][name]
         levels[name] = [x for x in old if (table[name] == float(f"{x:.7g}")).sum() >= FEWEST_ROWS]

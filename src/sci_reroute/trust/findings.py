@@ -112,7 +112,7 @@ class Replay:
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Replay":
-        errors = {
+        errors: dict[str, Any] = {
             key: {name: math.inf if x is None else x for name, x in saved[key].items()} for key in _ERRORS
         }
         return Replay(**saved | errors)

@@ -85,7 +85,7 @@ def grounds(found: "Assessment") -> str:
 
 def adds_nothing(found: "Assessment") -> bool:
     """Whether the starting emulator already responded as the pathway does, where this query asks."""
-    gap = found.replay and found.replay.response_gap
+    gap = found.replay.response_gap if found.replay else None
     rerouted = found.queried and all(each.rerouted for each in found.drivers.values())
     return gap is not None and gap < SAME_RESPONSE and rerouted and found.support != EXTRAPOLATED
 
