@@ -42,6 +42,7 @@ from toys import linear_emulator, relaxation, relaxation_data
 
 RESULTS = Path(__file__).parent / "results" / "faults.json"
 MOST_FAULTS_IN_A_TRIAL = 4
+FINISHED = re.compile("already exists. Choose another out=|holds a finished run")
 DATA = relaxation_data(6, 12, scatter=0.2).drop_vars("y")
 
 
@@ -239,7 +240,7 @@ def measure(kind, faults, scratch):
             killing = counts["kills"] <= counts["full disks"]
             limit = None if killing else rng.choice([0, int(largest ** rng.random())])
             moment = rng.uniform(1e-4, left)
-            if not (ending := attempt(call, moment, limit)[0]):
+            if not (ending := attempt(call, moment, limit)[0]) or FINISHED.search(ending):
                 break
             left = max(left - moment / 2, seconds / 4)  # A call that resumes is shorter.
             counts["kills" if killing else "full disks"] += 1
@@ -253,6 +254,9 @@ def measure(kind, faults, scratch):
         else:
             ending = attempt(call)[0]
         counts["trials"] += 1
+        if FINISHED.search(ending):  # The last kill came as the call returned. Its results must be there.
+            counts["killed after the end"] += 1
+            ending = ""
         if ending or not is_whole(kind, folder, expected):
             problems.append(ending or "other values")
             print(problems[-1], file=sys.stderr)
@@ -262,6 +266,7 @@ def measure(kind, faults, scratch):
         "full disks",
         "trials",
         "equal to an unbroken run",
+        "killed after the end",
         "earlier results lost",
         "unclear errors",
     ]
