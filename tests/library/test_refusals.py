@@ -122,7 +122,7 @@ def test_results_too_large_for_memory_are_refused():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda data: data.assign_coords(lat=data.lat + 0.5), "trained with the 'lat' labels"),
+        (lambda data: data.assign_coords(lat=data.lat + 5), "trained with the 'lat' labels"),
         (lambda data: data.isel(time=slice(None, None, 2)), "steps of 0.5, found steps of 1"),
         (lambda data: data.assign(x=data.x.assign_attrs(units="degC")), "'K', found 'degC'"),
     ],

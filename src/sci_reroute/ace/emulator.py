@@ -130,6 +130,9 @@ class AceEmulator(Emulator):
         outputs = self.ocean(before, result.corrected, later) if self.ocean else result.corrected
         return outputs | {name: later[name] for name in self.config.prescribed_prognostic_names}
 
+    def fill_for(self, name: str) -> None:
+        """It was trained on whole maps."""
+
     def needs_double(self, double_data: bool, has_offset: Callable[[], bool]) -> bool:
         return False  # Its arithmetic is fme's, which is float32.
 

@@ -46,7 +46,7 @@ def assess(
     judged against `data`, where its gain is estimated but not applied. The model is left as it was.
     """
     trajectories = trajectories_for(model, data)
-    stepless = steps is None and trajectories.length < model.history + model.lead
+    stepless = steps is None and trajectories.length <= model.origin + model.lead
     forcing = Forcing(model, trajectories, do, 1 if stepless else steps, start, ragged=steps is None)
     if (known := record.record_of(model)) is not None:
         return assess_query(forcing, known, _gains(model))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sci_reroute.core.channels import Channels, Statistics
 from sci_reroute.core.family import Family
 from sci_reroute.core.fields import Constants, Fields, lagged
+from sci_reroute.core.filters import MOST_PAST
 from sci_reroute.core.memory import Memory
 from sci_reroute.core.modules import call_in_double
 from sci_reroute.core.record import Record
@@ -38,6 +39,7 @@ class Emulator(nn.Module):
         bounds: `(low, high)` limits that an output keeps, with None for no limit.
         recurrent: the module is `(fields, memory) -> (outputs, memory)`. Memory is None at first, and then
             any nest of tensors whose first axis is the batch.
+        warm_up: a recurrent module is first fed this many measured steps, so a rollout starts after them.
 
     Attributes:
         rerouted: the drivers that act through a pathway. Here there are none, so `pinned` holds no reference
@@ -60,6 +62,7 @@ class Emulator(nn.Module):
         constrain: Constraint | None = None,
         bounds: Bounds | None = None,
         recurrent: bool = False,
+        warm_up: int = 0,
     ) -> None:
         super().__init__()
         self.module = module
@@ -75,7 +78,8 @@ class Emulator(nn.Module):
         self.drivers = tuple(name for name in self.inputs if name not in self.outputs)
         self.diagnostics = tuple(name for name in self.outputs if name not in self.inputs)
         self.bounds = _checked_bounds({} if bounds is None else bounds, self.outputs)
-        self.memory = Memory() if recurrent else None
+        self.warm_up = warm_up
+        self.memory = Memory(self.inputs, history, warm_up) if recurrent else None
         self.rerouted: tuple[str, ...] = ()
         self.pinned = Constants({})
         self.entry = "output"
@@ -86,6 +90,9 @@ class Emulator(nn.Module):
         if not self.inputs or not self.outputs:
             raise ReRouteError(f"Expected at least one input and one output, found {self.extra_repr()}.")
         require_count(history, "history", most=MOST_HISTORY)
+        require_count(warm_up, "warm_up", least=0, most=MOST_PAST)
+        if warm_up and not recurrent:
+            raise ReRouteError("warm_up fills a module's memory, so it needs recurrent=True.")
         self.input_keys = tuple(key for name in self.inputs for key in self.lags_of(name))
         self.require_drivers(self.next_step, "next_step")
         if not self.state and (self.next_step or self.prescribed):
@@ -133,6 +140,11 @@ class Emulator(nn.Module):
         return {}
 
     @property
+    def origin(self) -> int:
+        """How many times of the data lie before that of the first step."""
+        return self.history - 1 + self.original.warm_up
+
+    @property
     def lead(self) -> int:
         """How many steps the outputs are later than the inputs."""
         return 1 if self.state else 0
@@ -150,7 +162,7 @@ class Emulator(nn.Module):
         if self.memory is None:
             predicted = self._call(given)
         else:
-            predicted = self.memory.step(self._call, given, {} if carry is None else carry)
+            predicted = self.memory.step(self._call, given, fields, {} if carry is None else carry)
         if not isinstance(predicted, Mapping):
             raise ReRouteError(
                 f"Expected the module to return a dict of fields, found {type(predicted).__name__}. "
@@ -191,6 +203,12 @@ class Emulator(nn.Module):
 
     def check(self, fields: Fields) -> None:
         """Refuse inputs that the step does not fit. Called before any step is taken."""
+
+    def fill_for(self, name: str) -> Tensor | None:
+        """What the module gets in cells where a variable is never known: its mean, or 0. None refuses them."""
+        if isinstance(self.module, Channels) and name in self.module.mean.keys:
+            return self.module.mean[name]
+        return torch.zeros(())
 
     def needs_double(self, double_data: bool, has_offset: Callable[[], bool]) -> bool:
         """Whether fields must be float64 although the weights are float32.

@@ -27,6 +27,11 @@ def past_of(name: str) -> str:
     return f"{name}[past]"
 
 
+def mask_of(name: str) -> str:
+    """The key of a field that is 1 in the cells where a state is never known."""
+    return f"{name}[mask]"
+
+
 def fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     """Whether `shape` broadcasts to `target` without enlarging it."""
     return len(shape) <= len(target) and all(

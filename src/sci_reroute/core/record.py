@@ -13,6 +13,7 @@ class Layout(TypedDict):
         output_sizes: the size of each one that only outputs have, such as a spectrum's.
         time_step: in seconds if the times are `dated`, and else in `time_units`.
         units: of each variable that had any.
+        masked: the variables that are never known in some cells.
         double: whether the data vary too little, beside their size, for float32.
     """
 
@@ -24,6 +25,7 @@ class Layout(TypedDict):
     time_units: NotRequired[str | None]
     dated: bool
     units: dict[str, str]
+    masked: NotRequired[list[str]]
     double: NotRequired[bool]
 
 

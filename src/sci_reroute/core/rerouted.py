@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.core.fields import Constants, Fields, constant, fits, lagged, past_of
+from sci_reroute.core.memory import AGE
 from sci_reroute.core.modules import copy_module
 from sci_reroute.core.pathway_checks import check_pathway
 from sci_reroute.core.pathways import BuiltIn, Pathway, add_fields
@@ -89,7 +90,8 @@ class ReRouted(Emulator):
         }
 
     def predict(self, fields: Fields, carry: Fields | None = None) -> Fields:
-        fields = self.select_inputs(fields)
+        if AGE not in fields:  # Else the backbone warms up on the past that they hold.
+            fields = self.select_inputs(fields)
         if not (self.pathway_checked or torch.compiler.is_compiling()):  # A graph cannot branch on values.
             self.check(fields)
         return self.predict_with(fields, self.increments(fields), carry)
@@ -124,9 +126,22 @@ class ReRouted(Emulator):
         if only is not None:
             seen = self.pin(seen, {name: value for name, value in reference.items() if name != only})
         increments = dict(self.pathway(seen, reference))
-        if not self._at_every_lag:
-            return increments
-        rows = len(seen[self.inputs[0]])
+        if self._at_every_lag:
+            increments = self._by_lag(increments, len(seen[self.inputs[0]]))
+        if self.entry == "input" and AGE in fields:
+            increments |= self._during_warm_up(fields, only)
+        return increments
+
+    def _during_warm_up(self, fields: Fields, only: str | None) -> Fields:
+        """The increments to the measured inputs that a recurrent backbone is first fed."""
+        shape = fields[past_of(self.inputs[0])].shape[:2]
+        rows = {
+            key: fields[past_of(name)].flatten(0, 1) for name in self.inputs for key in self.lags_of(name)
+        }
+        found = self.pathway_at(rows, only)
+        return {past_of(name): found[name].unflatten(0, shape) for name in self.inputs if name in found}
+
+    def _by_lag(self, increments: Fields, rows: int) -> Fields:
         return {
             lagged(name, lag): part
             for name, value in increments.items()
@@ -150,7 +165,7 @@ class ReRouted(Emulator):
     def pin(self, fields: Fields, values: Fields) -> Fields:
         """`fields`, in which each driver in `values` has had that value at all times."""
         pinned = fields | values
-        for name, value in values.items() if self.history > 1 or self.past else ():
+        for name, value in values.items() if self.history > 1 or self.past or AGE in fields else ():
             pinned.update((key, value) for key in self.lags_of(name) if key in fields)
             if (key := past_of(name)) in fields:
                 pinned[key] = value[:, None].expand(-1, fields[key].shape[1], *value.shape[1:])
@@ -209,6 +224,10 @@ def _check_arguments(emulator: Any, reference: Any, pathway: Any, entry: Any) ->
         raise ReRouteError(
             f"Expected a pathway for the drivers in reference, {list(reference)}, "
             f"found one for {list(pathway.drivers)}."
+        )
+    if entry == "input" and emulator.original.memory and isinstance(pathway, BuiltIn) and pathway.past:
+        raise ReRouteError(
+            'delay and smooth cannot act on the inputs of a recurrent emulator. Use entry="output".'
         )
     if entry not in get_args(Entry):
         raise ReRouteError(f'Expected entry to be "output", "input" or "scale", found {entry!r}.')

@@ -13,9 +13,11 @@ import xarray as xr
 from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.fields import Fields, lagged, past_of
+from sci_reroute.core.fields import Fields, lagged, mask_of, past_of
+from sci_reroute.core.memory import AGE
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import working_dtype
+from sci_reroute.data.time.parts import DATE_PARTS, date_part
 from sci_reroute.data.time.steps import show_time
 from sci_reroute.data.time.timeline import as_label, extend, locate, require_trained_step, trained_step
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories, as_tensor
@@ -48,12 +50,19 @@ def starting_inputs(model: Emulator) -> dict[str, tuple[str, int]]:
     }
 
 
-def read_past(model: Emulator, data: Trajectories, runs: Tensor, times: Tensor, dtype: torch.dtype) -> Fields:
-    """What the step remembers of the inputs before each of `times`."""
-    return {
-        past_of(name): data.past(name, runs, times + int(name in model.next_step), steps).to(dtype)
-        for name, steps in model.past.items()
-    }
+def read_context(
+    model: Emulator, data: Trajectories, runs: Tensor, times: Tensor, dtype: torch.dtype
+) -> Fields:
+    """What a first step at each of `times` takes beside its inputs: their past, and the masks of the states."""
+    lengths, context = dict(model.past), {}
+    if (memory := model.original.memory) is not None:
+        context[AGE] = (times - model.history + 1).clamp(max=memory.steps)
+        needed = max(1, int(context[AGE].max()) + model.history - 1)
+        lengths = dict.fromkeys(model.inputs, max(needed, *lengths.values(), 0))
+    for name, steps in lengths.items():
+        context[past_of(name)] = data.past(name, runs, times + int(name in model.next_step), steps)
+    context |= {mask_of(name): data.masks[name].cells[runs] for name in model.state if name in data.masks}
+    return {key: values.to(dtype) for key, values in context.items()}
 
 
 def _known(values: xr.DataArray) -> np.ndarray:
@@ -84,7 +93,7 @@ class Forcing:
         self.feeds = feeds_of(model)
         self.intervention = Intervention(do, model, trajectories)
         self.arms = 1 + self.intervention.points if self.intervention.values else 1
-        self.origin = model.history - 1  # The data's index of the first step's time.
+        self.origin = model.origin  # The data's index of the first step's time.
         self.steps = self._count_steps(steps)
         self._all_times = self._label_times()
         self.times = self._all_times[self.origin :]
@@ -99,7 +108,14 @@ class Forcing:
     def read(self, feed: Feed, first: int, stop: int) -> Tensor:
         """Values for steps `first` to `stop`: (step, arm, trajectory, *space), size 1 where they repeat."""
         shift = self.origin + feed.offset
-        factual = self.trajectories.span(feed.name, first + shift, stop + shift)[:, None]
+        if self._follows_the_dates(feed.name):
+            dates = xr.DataArray(self._all_times[first + shift : stop + shift], dims=TIME)
+            factual = as_tensor(
+                date_part(feed.name, dates).variable, (TIME, TRAJECTORY, *self.trajectories.space)
+            )
+        else:
+            factual = self.trajectories.span(feed.name, first + shift, stop + shift)
+        factual = self._filled(feed, factual)[:, None]
         if feed.name not in self.intervention.values or stop <= self.start:
             return factual.to(self.dtype)
         value, rows = self.intervention.values[feed.name].variable, self._scenario_rows[feed]
@@ -121,7 +137,14 @@ class Forcing:
             begun = (torch.arange(first, stop) >= self.start).view(-1, *[1] * (asked.dim() - 1))
             asked = torch.where(begun, asked, factual)
         factual, asked = torch.broadcast_tensors(factual, asked)
-        return torch.cat([factual[:, :1], asked], dim=1)
+        return self._filled(feed, torch.cat([factual[:, :1], asked], dim=1))
+
+    def _filled(self, feed: Feed, values: Tensor) -> Tensor:
+        return values if feed.prescribed else self.trajectories.filled(feed.name, values)
+
+    def _follows_the_dates(self, name: str) -> bool:
+        """Then it goes on past the end of the data."""
+        return name in DATE_PARTS and self._all_times.dtype.kind in "MO"
 
     def blocks(self, feed: Feed) -> Iterator[tuple[int, Tensor]]:
         """All of a feed's values in pieces that fit in memory, each with its first step."""
@@ -188,7 +211,8 @@ class Forcing:
     def _align(self, feed: Feed) -> np.ndarray | None:
         """Check that data and scenario last long enough, and find the scenario's row for each step."""
         first = self.origin + feed.offset
-        if TIME in self.trajectories.arrays[feed.name].dims and self.trajectories.length < first + self.steps:
+        ends = TIME in self.trajectories.arrays[feed.name].dims and not self._follows_the_dates(feed.name)
+        if ends and self.trajectories.length < first + self.steps:
             raise ReRouteError(
                 f"{self.steps} steps need {feed.name!r} at {first + self.steps} times, but the data end after "
                 f"{self.trajectories.length}, at {show_time(self.trajectories.times[-1])}. "
@@ -201,7 +225,9 @@ class Forcing:
         initial = {}
         for key, (name, offset) in starting_inputs(self.model).items():
             time = self.origin + offset
-            values = self.trajectories.span(name, time, time + 1)[0].to(self.dtype)
+            values = self.trajectories.filled(name, self.trajectories.span(name, time, time + 1)[0]).to(
+                self.dtype
+            )
             if not (finite := values.isfinite().reshape(len(values), -1).all(1)).all():
                 where = self.trajectories.place(int(finite.int().argmin()), time)
                 raise ReRouteError(
@@ -209,7 +235,7 @@ class Forcing:
                 )
             initial[key] = values.expand(self.trajectories.count, *values.shape[1:])
         everyone = torch.arange(self.trajectories.count)
-        return initial | read_past(
+        return initial | read_context(
             self.model, self.trajectories, everyone, torch.full_like(everyone, self.origin), self.dtype
         )
 

@@ -7,6 +7,7 @@ import xarray as xr
 from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.core.modules import precision_of
 from sci_reroute.core.record import Layout
+from sci_reroute.data.masks import find_masks
 from sci_reroute.data.space import plain_labels, trained_order
 from sci_reroute.data.time.steps import count_steps
 from sci_reroute.data.time.timeline import is_dated, require_trained_step
@@ -22,15 +23,17 @@ def trajectories_for(model: Emulator, data: xr.Dataset, layout: Layout | None = 
     trajectories = Trajectories(model.conform(data), needed, model.outputs, layout)
     if _takes_steps(model):
         trajectories.require_even_steps()
-    if trajectories.length < model.history:
+    if trajectories.length <= model.origin:
+        warmed = f" and warm_up={model.original.warm_up}" * bool(model.original.warm_up)
         raise ReRouteError(
-            f"An emulator with history={model.history} starts from that many times, "
+            f"An emulator with history={model.history}{warmed} starts from {model.origin + 1} times, "
             f"found {trajectories.length} in the data."
         )
     if model.past and not model.state and TIME not in trajectories.data.dims:
         raise ReRouteError("delay and smooth need data over 'time', found no such dimension.")
     if layout:
         _conform(trajectories, layout)
+    trajectories.masks = find_masks(model, trajectories, layout)
     return trajectories
 
 
@@ -68,6 +71,7 @@ def describe_layout(model: Emulator, trajectories: Trajectories) -> Layout:
             for name, each in trajectories.arrays.items()
             if "units" in each.attrs
         },
+        masked=list(trajectories.masks),
         double=_is_offset(model, trajectories),
     )
 

@@ -8,6 +8,20 @@ import xarray as xr
 from sci_reroute.errors import ReRouteError
 
 FULL_CIRCLE = 360
+LISTS = {
+    "cell",
+    "edge",
+    "element",
+    "face",
+    "mesh",
+    "node",
+    "point",
+    "sensor",
+    "site",
+    "station",
+    "value",
+    "vertex",
+}
 # Of the spacing. Labels that were stored in float32, or typed to a few digits, still match.
 LABEL_TOLERANCE = 0.02
 
@@ -29,6 +43,25 @@ def _is_cf_axis(labels: xr.DataArray, name: str, *directions: str) -> bool:
         return True
     named = labels.attrs.get("standard_name") == name or str(labels.name).lower() in (name, name[:3])
     return named and units in ("", "degree", "degrees", "deg")
+
+
+def is_gridded(data: xr.Dataset, dim: str) -> bool:
+    """Not so for a mesh or a list: one that is named as such, whose labels are out of order or are no numbers, or
+    whose places are given by other coordinates.
+    """
+    if (
+        dim.lower().removeprefix("n").lstrip("_").removesuffix("s") in LISTS
+        or dim.lower().removesuffix("s") in LISTS
+    ):
+        return False
+    if dim not in data.coords:
+        return sum(each.dims == (dim,) for each in data.coords.values()) < 2
+    if data[dim].dtype.kind not in "fiu":
+        return False
+    steps = np.diff(data[dim].values.astype(float))
+    in_order = bool((steps > 0).all() or (steps < 0).all()) or is_longitude(data[dim])
+    placed_by_others = sum(each.dims == (dim,) for each in data.coords.values()) > 2
+    return in_order and not (data[dim].dtype.kind in "iu" and placed_by_others)
 
 
 def plain_labels(labels: xr.DataArray) -> list[Any]:

@@ -61,9 +61,11 @@ def survey(trajectories: Trajectories, name: str) -> Survey:
     if centre is None:
         raise ReRouteError(f"Expected values of {name!r}, found only NaN.")
     count, cells = int(known.sum(dtype=np.int64)), math.prod(trajectories.shape(name))
+    mask = trajectories.masks.get(name)
+    masked = 0 if mask is None else mask.cells.flatten(1).sum(1).numpy()
     everywhere = (trajectories.length, trajectories.count)
     return Survey(
-        complete=np.broadcast_to(known == cells, everywhere),
+        complete=np.broadcast_to(known == cells - masked, everywhere),
         present=np.broadcast_to(known > 0, everywhere),
         known_share=count / (known.size * cells),
         low=low,

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,12 +17,16 @@ from sci_reroute.core.emulator import LARGEST_OFFSET
 from sci_reroute.core.record import Layout
 from sci_reroute.data.files.lazy import is_in_memory
 from sci_reroute.data.files.names import respell
-from sci_reroute.data.space import checked_cell_weights
+from sci_reroute.data.space import checked_cell_weights, is_gridded
+from sci_reroute.data.time.parts import with_date_parts
 from sci_reroute.data.time.steps import require_even_steps
 from sci_reroute.errors import ReRouteError
 
+if TYPE_CHECKING:
+    from sci_reroute.data.masks import Mask
+
 TRAJECTORY, TIME = "trajectory", "time"
-MOST_SPACE_DIMENSIONS = 3
+MOST_SPACE_DIMENSIONS = 6
 MOST_BYTES_HELD = 2**31
 VALUES_GLANCED_AT = 2**16
 
@@ -42,6 +46,8 @@ class Trajectories:
         data: the Dataset, in the user's order.
         arrays: each field, in the model's order.
         order: for each axis of space on which those differ, the index in `data` of each place in `arrays`.
+        masks: for each field that has any, the cells in which it is never known.
+        cells: the size of the largest field at one time.
     """
 
     def __init__(
@@ -56,7 +62,7 @@ class Trajectories:
                 f"Expected the data to be an xarray.Dataset, found {type(data).__name__}. "
                 "open_trajectories reads one from a file."
             )
-        data = respell(data, (*required, *optional))
+        data = with_date_parts(respell(data, (*required, *optional)), required)
         found = {name: _find(data, name) for name in (*required, *optional)}
         for name in required:
             if found[name] is None:
@@ -78,6 +84,10 @@ class Trajectories:
             list(self.arrays.values()), list(of_outputs), trained["space"] if trained else ()
         )
         self.grid = tuple(data.sizes[dim] for dim in self.space)
+        self.cells = max(
+            math.prod(of_outputs.values()), *(math.prod(self.shape(name)) for name in self.arrays)
+        )
+        self.masks: dict[str, Mask] = {}
         self.count = data.sizes.get(TRAJECTORY, 1)
         self.length = data.sizes.get(TIME, 1)
         if empty := [dim for dim in (TRAJECTORY, TIME, *self.space) if data.sizes.get(dim) == 0]:
@@ -98,6 +108,14 @@ class Trajectories:
     def arranged(self, values: xr.DataArray) -> xr.DataArray:
         """From the user's order of space to the model's."""
         return values.isel(self.order, missing_dims="ignore") if self.order else values
+
+    def gridded(self) -> list[bool]:
+        """For each axis of space, whether cells that are next to each other on it are neighbours."""
+        return [is_gridded(self.data, dim) for dim in self.space]
+
+    def filled(self, name: str, values: Tensor, runs: Tensor | slice = slice(None)) -> Tensor:
+        """A field as the emulator gets it. The last axes of `values` are (trajectory, *space)."""
+        return self.masks[name].filled(values, runs) if name in self.masks else values
 
     def cell_weights(self, given: Any = None) -> Tensor | None:
         """Over space, with a mean of 1: those given, or else by area on a latitude. None if all are equal."""
@@ -155,6 +173,7 @@ class Trajectories:
         """
         starts = (times - steps).clamp(min=0)
         values = self.windows(name, trajectories, starts, int((times - starts).max()) + 1)
+        values = self.filled(name, values, trajectories)
         wanted = (times + torch.arange(-steps, 1)[:, None]).clamp(min=0) - starts
         values = values[wanted, torch.arange(len(times))]
         if values.isnan().any():
@@ -226,7 +245,8 @@ def _missing(name: str, data: xr.Dataset) -> str:
 
 def _numeric(array: xr.DataArray, name: str) -> xr.DataArray:
     if array.dtype.kind not in "fiub":
-        raise ReRouteError(f"Expected {name!r} to hold real numbers, found the type {array.dtype}.")
+        hint = ' An emulator reads the date as "time.dayofyear", "time.hour" and so on.' * (name == TIME)
+        raise ReRouteError(f"Expected {name!r} to hold real numbers, found the type {array.dtype}.{hint}")
     return array
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
-from sci_reroute.data.forcing import feeds_of, read_past, starting_inputs
+from sci_reroute.data.forcing import feeds_of, read_context, starting_inputs
 from sci_reroute.data.layout import working_dtype
 from sci_reroute.data.survey import Survey, survey
 from sci_reroute.data.trajectories import TIME, Trajectories
@@ -55,7 +55,11 @@ class Windows:
 
     def __post_init__(self) -> None:
         self.dtype = working_dtype(self.model, self.data)
-        self._starting_inputs, self._feeds = starting_inputs(self.model), feeds_of(self.model)
+        self._feeds = feeds_of(self.model)
+        # For each input, its starting keys from the oldest on, and that one's time. They are read together.
+        self._lags: dict[str, tuple[list[str], int]] = {}
+        for key, (name, offset) in reversed(starting_inputs(self.model).items()):
+            self._lags.setdefault(name, ([], offset))[0].append(key)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -76,14 +80,17 @@ class Windows:
     def batch(self, chosen: Tensor | slice, device: torch.device | None = None) -> Batch:
         trajectory, time = self.trajectory[chosen], self.time[chosen]
 
-        def read(name: str, offset: int, length: int) -> Tensor:
-            return self.data.windows(name, trajectory, time + offset, length).to(device, self.dtype)
+        def read(name: str, offset: int, length: int, filled: bool = False) -> Tensor:
+            values = self.data.windows(name, trajectory, time + offset, length)
+            return (self.data.filled(name, values, trajectory) if filled else values).to(device, self.dtype)
 
-        fed = {feed: read(feed.name, feed.offset, self.horizon) for feed in self._feeds}
-        initial = {key: read(name, offset, 1)[0] for key, (name, offset) in self._starting_inputs.items()}
-        past = read_past(self.model, self.data, trajectory, time, self.dtype)
+        fed = {feed: read(feed.name, feed.offset, self.horizon, not feed.prescribed) for feed in self._feeds}
+        initial: Fields = {}
+        for name, (keys, oldest) in self._lags.items():
+            initial.update(zip(keys, read(name, oldest, len(keys), filled=True).unbind(), strict=True))
+        context = read_context(self.model, self.data, trajectory, time, self.dtype)
         return Batch(
-            initial=initial | {key: values.to(device) for key, values in past.items()},
+            initial=initial | {key: values.to(device) for key, values in context.items()},
             drivers={feed.name: values for feed, values in fed.items() if not feed.prescribed},
             prescribed={feed.name: values for feed, values in fed.items() if feed.prescribed},
             targets={name: read(name, self.model.lead, self.horizon) for name in self.targets},
@@ -92,7 +99,9 @@ class Windows:
 
     @property
     def values_per_window(self) -> int:
-        return (self.horizon + self.model.history + max(self.model.past.values(), default=0)) * sum(
+        memory = self.model.original.memory
+        past = max(0, memory.steps if memory else 0, *self.model.past.values())
+        return (self.horizon + self.model.history + past) * sum(
             math.prod(self.data.shape(name)) for name in self.surveys
         )
 
@@ -137,7 +146,7 @@ def find_windows(model: Emulator, data: Trajectories, horizon: int, skip_missing
     measurements is refused unless `skip_missing`.
     """
     require_count(horizon, "horizon")
-    origin = model.history - 1
+    origin = model.origin
     starts = data.length - origin - model.lead - horizon + 1
     if not model.state and horizon > 1:
         raise ReRouteError(f"A static emulator has nothing to roll out, found horizon={horizon}.")

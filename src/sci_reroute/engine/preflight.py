@@ -1,6 +1,5 @@
 """A trial step on a few rows, which finds mistakes and noise before any real work starts."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -53,7 +52,7 @@ def running(model: Emulator, device: str | torch.device | None = None) -> Iterat
 
 def tile_rows(data: Trajectories, device: torch.device) -> int:
     kind = "cpu" if device.type == "cpu" else "cuda"
-    return max(1, min(CELLS_PER_TILE[kind] // math.prod(data.grid), MOST_ROWS_PER_TILE[kind]))
+    return max(1, min(CELLS_PER_TILE[kind] // data.cells, MOST_ROWS_PER_TILE[kind]))
 
 
 @torch.no_grad()

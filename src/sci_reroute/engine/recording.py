@@ -69,7 +69,11 @@ class Recorder:
                 break
             for name in self.names:
                 entries = chunk.fields[name][max(start - first, 0) : end - first]
-                part = (entries.sum if self._ends is None else entries.nansum)(0, dtype=torch.float64)
+                if self._ends is not None:
+                    ended = (max(start, first) + torch.arange(len(entries)))[:, None] >= self._ends
+                    shape = len(entries), 1, 1, len(self._ends), *[1] * (entries.dim() - 4)
+                    entries = entries.masked_fill(ended.view(shape).to(entries.device), 0)
+                part = entries.sum(0, dtype=torch.float64)
                 self.sums[name] = self.sums[name] + part if name in self.sums else part
             if end <= stop:
                 means.append(

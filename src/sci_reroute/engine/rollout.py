@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sci_reroute.core.fields import Fields
 from sci_reroute.data.forcing import Feed, Forcing
+from sci_reroute.data.masks import output_masks
 from sci_reroute.data.time.steps import show_time
 from sci_reroute.engine.noise import label_numbers, mix
 from sci_reroute.engine.overlap import overlapped, upload
@@ -85,6 +86,10 @@ class Rollout:
                 "Dropout is off, as emulators run in eval mode: F.dropout(x, p, training=True) keeps it on."
             )
         self.shapes = {name: tuple(self.trial[name].shape[1:]) for name in self.model.outputs}
+        self._masks = {
+            name: cells.to(stepper.device)
+            for name, cells in output_masks(self.model, data, self.shapes).items()
+        }
         step_bytes = rows * sum(values[0].nbytes for values in (self.trial | drivers | prescribed).values())
         room = BYTES_PER_CHUNK * (1 if stepper.device.type == "cpu" else GPU_CHUNK_FACTOR)
         self.chunk = max(1, min(room // step_bytes, MOST_STEPS_PER_CHUNK)) if chunk is None else chunk
@@ -101,10 +106,12 @@ class Rollout:
         lead = self.model.lead
         if self.done < lead:
             self.done = lead
-            yield self._initial_chunk()
+            yield Chunk(0, self._masked(self._initial_fields(), math.nan))
         for first, fields, position, diverged in overlapped(self._stretches(), self.stepper.device):
             self.position, self.diverged = position, diverged
+            fields = self._masked(fields, 0)
             good, failure = self._find_blow_up(fields, first)
+            fields = self._masked(fields, math.nan)
             self.done += good
             self.failed = failure is not None
             if good:
@@ -229,7 +236,10 @@ class Rollout:
         labels = [f"{dim}={sweep[dim].values[index]}" for dim, index in zip(sweep, point, strict=True)]
         return f"the counterfactual run at {', '.join(labels)}"
 
-    def _initial_chunk(self) -> Chunk:
+    def _masked(self, fields: Fields, value: float) -> Fields:
+        return fields | {name: fields[name].masked_fill(cells, value) for name, cells in self._masks.items()}
+
+    def _initial_fields(self) -> Fields:
         fields = {}
         for name, shape in self.shapes.items():
             start = self.position.fields.get(name)
@@ -237,7 +247,7 @@ class Rollout:
                 fields[name] = self.trial[name].new_full((), torch.nan).expand(1, *self.layout, *shape)
             else:
                 fields[name] = start.reshape(1, *self.layout, *shape)
-        return Chunk(0, fields)
+        return fields
 
     def _spread(self, values: Tensor) -> Tensor:
         """From (step, arm, trajectory, *space) to (step, row, *space), on the device."""

@@ -122,6 +122,7 @@ def _describe_step(model: Emulator) -> dict[str, Any]:
         "residual": model.module.residual if isinstance(model.module, Channels) else None,
         "bounds": {name: list(ends) for name, ends in model.bounds.items()},
         "recurrent": model.memory is not None,
+        "warm_up": model.warm_up,
     }
 
 
@@ -158,7 +159,7 @@ def _rebuild(
 def _rebuild_backbone(
     saved: dict[str, Any], weights: dict[str, torch.Tensor], prefix: str, given: Emulator | None
 ) -> Emulator:
-    step = {"bounds": {}, "recurrent": False} | saved["step"]
+    step = {"bounds": {}, "recurrent": False, "warm_up": 0} | saved["step"]
     if given is None:
         if saved["network"] is None or step["constrained"]:
             raise ReRouteError(

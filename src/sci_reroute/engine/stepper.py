@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.fields import Fields, lagged, past_of
+from sci_reroute.core.fields import Fields, lagged, mask_of, past_of
 from sci_reroute.engine.noise import SampleNoise, global_generators
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import (
@@ -75,6 +75,7 @@ class Stepper:
         self.compiled_rows: int | None = None
         self._first_step: Step = step_of(model if precision is None else with_lean_perceptrons(self.run))
         self._later_step = self._first_step
+        self._masks = {mask_of(name): name for name in model.state}
         self._older = {
             lagged(name, lag + 1): lagged(name, lag)
             for name in model.inputs
@@ -157,6 +158,9 @@ class Stepper:
         state = {name: outputs[name] for name in self.model.state}
         for older, key in self._older.items():
             state[older] = fields[key]
+        for key, name in self._masks.items():
+            if key in fields:  # Those cells keep their fill.
+                state[key], state[name] = fields[key], torch.where(fields[key] > 0, fields[name], state[name])
         for name in self.model.past:
             state[past_of(name)] = torch.cat([fields[past_of(name)][:, 1:], fields[name][:, None]], 1)
         return outputs, Position(state, carry)

@@ -33,7 +33,7 @@ def score_run(run: Path, truth: Source, trust_code: bool = False) -> dict[str, A
     notes = []
     try:
         # It starts where the others do, once they have read their history.
-        later = held_out.isel({TIME: slice(rerouted.history - 1, None)}, missing_dims="ignore")
+        later = held_out.isel({TIME: slice(rerouted.origin, None)}, missing_dims="ignore")
         errors["ridge"] = scaled_errors(ridge(rerouted, training), later, training)
     except ReRouteError as error:
         notes.append(f"There is no linear reference. {error}")

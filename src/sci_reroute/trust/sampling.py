@@ -165,7 +165,7 @@ def spaced_windows(model: Emulator, data: Trajectories, most: int) -> Windows:
 
     A large variable is surveyed at those times alone, so only the small ones show where a short run ends.
     """
-    origin = model.history - 1
+    origin = model.origin
     starts = max(1, data.length - origin - model.lead)
     length = min(starts, most, SHORTEST_STRETCH + origin)
     surveys = {
