@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from sci_reroute.api.building import new_emulator as new_emulator
     from sci_reroute.api.finetune import finetune as finetune
     from sci_reroute.api.sensitivity import sensitivity as sensitivity
+    from sci_reroute.api.solution import Solution as Solution
+    from sci_reroute.api.solve import solve as solve
     from sci_reroute.api.what_if import evaluate as evaluate
     from sci_reroute.api.what_if import what_if as what_if
     from sci_reroute.core.emulator import Emulator as Emulator
@@ -42,6 +44,7 @@ _HOMES = {
     "Linear": "core.pathways",
     "LogRatio": "core.pathways",
     "ReRouted": "core.rerouted",
+    "Solution": "api.solution",
     "Table": "core.pathways",
     "accelerate": "fast",
     "assess": "api.assess",
@@ -53,6 +56,7 @@ _HOMES = {
     "open_trajectories": "data.files",
     "save": "engine.saving",
     "sensitivity": "api.sensitivity",
+    "solve": "api.solve",
     "what_if": "api.what_if",
 }
 
