@@ -161,3 +161,11 @@ def test_a_version_1_zarr_store_resumes(stopped):
     assert rr.open_answer(folder / "answer.zarr").effect.sizes["time"] == 3
     found = rr.what_if(model, data, {"a": 2.1}, out=folder / "answer.zarr")
     xr.testing.assert_allclose(found.effect, rr.what_if(model, data, {"a": 2.1}).effect, atol=1e-4)
+
+
+def test_a_version_1_file_that_a_full_disk_broke_is_set_aside(stopped):
+    (folder, data), model = stopped, rr.load(FIXTURES / "model-v1")
+    (folder / "answer.nc").write_bytes(broken := (folder / "answer.nc").read_bytes()[:3000])
+    found = rr.what_if(model, data, {"a": 2.1}, out=folder / "answer.nc")
+    xr.testing.assert_allclose(found.effect, rr.what_if(model, data, {"a": 2.1}).effect, atol=1e-4)
+    assert (folder / "answer.kept-1.nc").read_bytes() == broken

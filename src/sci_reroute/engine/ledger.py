@@ -204,6 +204,8 @@ class Ledger:
         write_atomically(self.file, json.dumps(content, indent=1).encode())
 
     def _lock(self, held: ExitStack) -> None:
+        if self.home != self.path or not self.home.exists():
+            held.callback(_quietly, self.home.rmdir)  # Unless it then holds work.
         self.home.mkdir(parents=True, exist_ok=True)
         lock = self.inside(LOCK, self.home)
         try:
@@ -212,9 +214,8 @@ class Ledger:
             raise ReRouteError(
                 f"Another reroute command or program is writing to {self.home}. Wait for it to end."
             ) from None
-        held.callback(
-            _unlink_quietly, lock
-        )  # While it is held: filelock takes no file that has lost its name.
+        # Removed while it is held, since filelock takes no file that has lost its name. Windows keeps it.
+        held.callback(_quietly, lock.unlink)
         self._entries = self._read()
         for name in list(self._entries.publishing):
             self._complete(name)
@@ -231,13 +232,12 @@ class Ledger:
             if "" in digests or hash_file(target) in digests:
                 self.discard(target)
             elif file in waiting:
-                log.warning("%s is not as this run wrote it, and is kept as %s", target, _move_aside(target))
+                log.warning("%s is not as this run wrote it, and is kept as %s", target, move_aside(target))
         for file, target in waiting.items():
             target.parent.mkdir(parents=True, exist_ok=True)
             (draft / file).replace(target)
         remove(draft)
-        with suppress(OSError):  # Other work may be waiting there.
-            draft.parent.rmdir()
+        _quietly(draft.parent.rmdir)  # Other work may be waiting there.
         self.stages[name] = self._entries.publishing.pop(name)
         self.write()
 
@@ -281,11 +281,11 @@ def _lack_of_room(error: Exception) -> str | None:
     return "torch.save failed as it does on a full disk" if "unexpected pos" in str(error) else None
 
 
-def _move_aside(path: Path) -> str:
+def move_aside(path: Path) -> str:
     names = (path.with_name(f"{path.stem}.kept-{number}{path.suffix}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not name.exists())).name
 
 
-def _unlink_quietly(path: Path) -> None:
-    with suppress(OSError):  # Windows keeps a file that is open.
-        path.unlink()
+def _quietly(removal: Callable[[], None]) -> None:
+    with suppress(OSError):
+        removal()

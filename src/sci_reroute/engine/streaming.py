@@ -1,8 +1,8 @@
 """Drives a rollout into a store and past its observers, and lets one that writes to a file resume."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -12,7 +12,7 @@ import xarray as xr
 
 from sci_reroute.engine.behaviour import Behaviour, QueryProbe, behaviour, same_behaviour
 from sci_reroute.engine.labelling import Labeller
-from sci_reroute.engine.ledger import LOCK, Ledger, StaleWork, key_of, remove
+from sci_reroute.engine.ledger import LOCK, Ledger, StaleWork, key_of, move_aside, remove
 from sci_reroute.engine.preflight import agree
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.recording import Recorder
@@ -33,6 +33,8 @@ from sci_reroute.engine.tensor_files import hash_tensors, read_snapshot, weights
 from sci_reroute.errors import ReRouteError
 
 REMEDY = "Choose another out=, or pass overwrite=True."
+
+log = logging.getLogger(__name__)
 
 # Gets every chunk of every output, as a Dataset for each arm: "factual" and "counterfactual".
 Observer = Callable[[dict[str, xr.Dataset]], None]
@@ -129,21 +131,17 @@ class FileRun:
         }
 
     def run(self, overwrite: bool, progress: bool, restart_seconds: float) -> Opened:
-        try:
-            with self.ledger.locked():
-                try:
-                    if not self._resume(overwrite):
-                        self.restart.unlink(missing_ok=True)
-                        remove(self.store.path)
-                        self.store.path.parent.mkdir(parents=True, exist_ok=True)
-                        self.store.create()
-                    self._roll_out(progress, restart_seconds)
-                finally:
-                    self.store.close()
-                return self._publish()
-        finally:
-            with suppress(OSError):  # Unless it holds work.
-                self.ledger.home.rmdir()
+        with self.ledger.locked():
+            try:
+                if not self._resume(overwrite):
+                    self.restart.unlink(missing_ok=True)
+                    remove(self.store.path)
+                    self.store.path.parent.mkdir(parents=True, exist_ok=True)
+                    self.store.create()
+                self._roll_out(progress, restart_seconds)
+            finally:
+                self.store.close()
+            return self._publish()
 
     def _roll_out(self, progress: bool, restart_seconds: float) -> None:
         self._written = time.monotonic()
@@ -197,8 +195,7 @@ class FileRun:
         self._adopt_version_1()
         tensors, facts = read_snapshot(self.restart) if self.restart.exists() else ({}, {})
         if self.path.exists():
-            published = self.ledger.stages.get(RESULTS)  # By a call that was stopped before it could return.
-            if not (overwrite or facts or (published and published.facts["inputs"] == key_of(self.inputs))):
+            if not (overwrite or self._may_replace()):
                 raise ReRouteError(f"{self.path} already exists. {REMEDY}")
             read_status(self.path)
         if not self.ledger.claim(
@@ -240,6 +237,13 @@ class FileRun:
         self.annotator.resume(facts["status"])
         return True
 
+    def _may_replace(self) -> bool:
+        """Whether a stopped call was overwriting these results, or had published them and not yet returned."""
+        claim, published = self.ledger.claims.get(RESULTS), self.ledger.stages.get(RESULTS)
+        if published and published.facts["inputs"] == key_of(self.inputs):
+            return True
+        return claim is not None and claim.overwrite and self.restart.exists()
+
     def _adopt_version_1(self) -> None:
         """Version 1 wrote at `path` itself, with its restart beside it. Both move to where they now belong."""
         old = _restart_of_version_1(self.path)
@@ -247,12 +251,13 @@ class FileRun:
             tensors, facts = read_snapshot(old)
             try:
                 status = read_status(self.path)
-            except ReRouteError:  # A full disk broke it.
-                status = self.store.status(0)
-            write_snapshot(self.restart, tensors, facts | {"status": status})
-            remove(self.store.path)
-            self.store.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.rename(self.store.path)
+            except ReRouteError:  # A full disk broke it, or it is not ours.
+                log.warning("%s cannot be resumed, and is kept as %s", self.path, move_aside(self.path))
+            else:
+                write_snapshot(self.restart, tensors, facts | {"status": status})
+                remove(self.store.path)
+                self.store.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.rename(self.store.path)
         old.unlink(missing_ok=True)
 
     @cached_property
