@@ -75,7 +75,7 @@ def test_the_page_is_self_contained_and_starts_with_the_verdict(odd_page):
     )
     order = [
         "Use with care:",
-        "on average, across the sweep",
+        "would",
         "Effect on",
         "match the measurements",
         "changed in your formula",
@@ -146,9 +146,11 @@ def test_refusals_leave_files_alone(answer, tmp_path):
 
 
 def test_the_page_opens_with_the_answer_and_plots_measurements_only_if_it_may(answer, tmp_path):
-    effect = float(answer.effect.x.isel(time=slice(1, None)).mean())
+    effect = answer.effect.x.isel(time=slice(1, None))
     page = answer.report(tmp_path / "with.html").read_text()
-    assert f"x would be {abs(effect):.3g} K {'higher' if effect > 0 else 'lower'} on average" in page
+    # Setting a to 0.5 raises it in some runs and lowers it in others, which the mean alone would hide.
+    assert f"typically change by {float(abs(effect).mean()):.3g} K" in page
+    assert f"The average is {float(effect.mean()):+.3g} K" in page
     assert "A typical run" in page and "Observed" not in page and "Interpolated" not in page
     assert "A typical run" not in answer.report(tmp_path / "without.html", measurements=False).read_text()
     assert pickle.loads(pickle.dumps(answer)).measurements is None

@@ -30,6 +30,7 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.limits": (-3, 5),
+    "axes.formatter.offset_threshold": 6,
     "axes.formatter.use_mathtext": False,
     "legend.frameon": False,
     "legend.fontsize": 9,

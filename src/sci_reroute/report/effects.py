@@ -108,6 +108,9 @@ class EffectFigures:
                 marker="o" if len(x) < 12 else "",
             )
             among = MEMBER if values.sizes.get(MEMBER, 1) > 1 else TRAJECTORY
+            counts = values.count([each for each in values.dims if each != dim])
+            if series is self.series[0] and dim == TIME and counts[-1] < counts.max():
+                notes.append("Runs differ in length, so fewer count at later times.")
             if series.interval is not None and not self.rms:
                 bounds = curve(series.interval)
                 bounds = bounds.mean([each for each in bounds.dims if each not in (dim, BOUND)])

@@ -99,11 +99,18 @@ def replay_table(replay: Replay, units: Mapping[str, str]) -> tuple[list[str], l
 def _over_time(predicted: xr.DataArray, measured: xr.DataArray, label: str, which: str) -> Picture:
     axes, times = new_axes(), positions(predicted[TIME])
     axes.plot(
-        times, measured, "o", color=TRUTH, markersize=2.5, alpha=0.6, markeredgewidth=0, label="measured"
+        times,
+        measured,
+        "o",
+        color=TRUTH,
+        markersize=5 if len(times) < 80 else 3,
+        alpha=0.6,
+        markeredgewidth=0,
+        label="measured",
     )
     axes.plot(times, predicted, color=OURS, label="model")
     axes.set(xlabel=axis_label(predicted[TIME]), ylabel=label)
-    axes.figure.legend(loc="outside upper center", ncols=2, markerscale=2)
+    axes.figure.legend(loc="outside upper center", ncols=2, markerscale=1.5)
     run = f" ({str(predicted[TRAJECTORY].values)[:40]})" if TRAJECTORY in predicted.coords else ""
     return picture(axes.figure, f"{which}{run}.")
 

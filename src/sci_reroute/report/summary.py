@@ -35,31 +35,48 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Summary:
-    """Of one variable: its effect as a `mean` over each run's own steps, and at each run's `end` if it has one."""
+    """Of one variable's effect.
+
+    Attributes:
+        mean: over each run's own steps, and then over runs.
+        end: at each run's last time, if there are several times.
+        size: the mean of its absolute value, which is larger than `mean` where rises and falls cancel.
+    """
 
     name: str
     units: str
     mean: Estimate
     end: Estimate | None
+    size: Estimate
+
+    @property
+    def cancels(self) -> bool:
+        mean, size = self.mean.ends, self.size.ends
+        return bool(mean and size and max(map(abs, mean)) < size[1] / 2)
 
     def sentence(self) -> str:
-        """As in "T would be 2.1 K higher on average (90% interval: +1.5 to +2.8 K)."."""
-        if (ends := self.mean.ends) is None:
+        """As in: T would be 2.1 K higher on average (90% interval: +1.5 to +2.8 K)."""
+        if (ends := self.mean.ends) is None or self.size.ends is None:
             return f"The effect on {self.name} is unknown."
-        low, high = ends
-        if self.mean.value.size > 1:
+        swept, bounds = self.mean.value.size > 1, self.mean.bounds
+        if self.cancels:
+            text = (
+                f"{self.name} would typically change by {'up to ' * swept}{self._amount(self.size.ends[1])}"
+            )
+            text += f", with rises and falls that largely cancel. The average is {signed(ends, self.units)}"
+        elif swept:
             text = f"{self.name} would change by {signed(ends, self.units)} on average, across the sweep"
-        elif low == high == 0:
-            text = f"{self.name} would not change on average"
+        elif ends[0] == 0:
+            text = f"{self.name} would not change"
         else:
-            size = f"{number(abs(low))} {self.units}".strip()
-            text = f"{self.name} would be {size} {'higher' if low > 0 else 'lower'} on average"
-        if (bounds := self.mean.bounds) is None:
+            text = f"{self.name} would be {self._amount(ends[0])} {'higher' if ends[0] > 0 else 'lower'} on average"
+        if bounds is None or bounds == (0, 0):
             return f"{text}."
-        unsure = (
-            ", so it could go either way" if self.mean.value.size == 1 and bounds[0] < 0 < bounds[1] else ""
-        )
-        return f"{text} (90% interval: {signed(bounds, self.units)}{unsure})."
+        unsure = not (swept or self.cancels) and bounds[0] < 0 < bounds[1]
+        return f"{text} (90% interval: {signed(bounds, self.units)}{', so it could go either way' * unsure})."
+
+    def _amount(self, value: float) -> str:
+        return f"{number(abs(value))} {self.units}".strip()
 
 
 def summarise(effect: xr.DataArray, interval: xr.DataArray | None = None, most: float = math.inf) -> Summary:
@@ -69,29 +86,27 @@ def summarise(effect: xr.DataArray, interval: xr.DataArray | None = None, most: 
     """
     times = effect.sizes.get(TIME, 1)
     kept = evenly(times, max(16, int(min(times, most * times / max(1, effect.size)))))
-    start = effect.isel({TIME: 0}, missing_dims="ignore")
     steps = effect.coords.get("steps_averaged")  # There if the results are time means.
-    if steps is None and times > 1 and not start.fillna(0).any():
+    if steps is None and times > 1 and not effect.isel({TIME: 0}).fillna(0).any():
         kept = kept[1:]  # The starting state, which no intervention can change.
-    weights = xr.DataArray(1) if steps is None else steps.isel({TIME: kept}).compute().variable
+    weights = xr.DataArray(1 if steps is None else steps.isel({TIME: kept}).compute().variable)
 
-    def averaged(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
-        values = values.isel({TIME: kept}, missing_dims="ignore").astype(float)
+    def read(values: xr.DataArray) -> xr.DataArray:
+        return values.isel({TIME: kept}, missing_dims="ignore").astype(float)
+
+    def averaged(values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean, and that at the end."""
         values = over_space(values, space_of(effect)).compute()
         runs = [dim for dim in (MEMBER, TRAJECTORY) if dim in values.dims]
-        own = values.weighted(xr.DataArray(weights)).mean(TIME) if TIME in values.dims else values
-        return own.mean(runs), at_end(values).mean(runs)
+        own = values.weighted(weights).mean(TIME) if TIME in values.dims else values
+        return own.mean(runs).values, at_end(values).mean(runs).values
 
-    bounds = (
-        (None, None)
-        if interval is None
-        else averaged(interval.transpose(BOUND, *effect.dims, missing_dims="ignore"))
+    bounds = (None, None) if interval is None else averaged(read(interval.transpose(BOUND, ...)))
+    mean, end = map(Estimate, averaged(read(effect)), bounds)
+    size = Estimate(averaged(abs(read(effect)))[0], None)
+    return Summary(
+        str(effect.name), str(effect.attrs.get("units", "")), mean, end if len(kept) > 1 else None, size
     )
-    mean, end = (
-        Estimate(value.values, None if about is None else about.values)
-        for value, about in zip(averaged(effect), bounds, strict=True)
-    )
-    return Summary(str(effect.name), str(effect.attrs.get("units", "")), mean, end if len(kept) > 1 else None)
 
 
 def space_of(values: xr.DataArray) -> list[Hashable]:

@@ -14,13 +14,15 @@ from sci_reroute.trust.polynomials import standardise
 from sci_reroute.trust.sampling import describe, evenly
 
 MOST_STEPS, MOST_ARMS, MOST_TRAJECTORIES = 12, 16, 32
+FEWEST_POINTS = 128  # Where there are few runs, and steps are quick to read.
 NEAR, FAR = 0.75, 2.0  # Bounds on the distance that counts as apart, whatever the gaps in the data.
 
 
 def query_points(forcing: Forcing) -> Table:
     """Each input over a sample of (step, arm, trajectory). The state is known only where the query starts."""
-    steps = (forcing.start + evenly(forcing.steps - forcing.start, MOST_STEPS)).tolist()
     runs = evenly(forcing.trajectories.count, MOST_TRAJECTORIES)
+    most = MOST_STEPS if forcing.trajectories.space else max(MOST_STEPS, FEWEST_POINTS // len(runs))
+    steps = (forcing.start + evenly(forcing.steps - forcing.start, most)).tolist()
     table: Table = {}
     for feed in forcing.feeds:
         parts = [describe(feed.name, forcing.read(feed, step, step + 1), leading=3) for step in steps]

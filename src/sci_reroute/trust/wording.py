@@ -33,14 +33,10 @@ def listed(names: Sequence[Any]) -> str:
     return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
 
 
-def span(values: Sequence[float], units: str = "", digits: int = 4) -> str:
-    """To `digits` digits, or as many more as tell the ends of a narrow range apart."""
+def span(values: Sequence[float], units: str = "") -> str:
+    """To four digits, or as many more as tell the ends of a narrow range apart."""
     size, width = max(map(abs, values)), values[1] - values[0]
-    digits = (
-        digits
-        if not 1e-12 * size < width < math.inf
-        else max(digits, math.ceil(math.log10(size / width)) + 2)
-    )
+    digits = max(4, math.ceil(math.log10(size / width)) + 2) if 1e-12 * size < width < math.inf else 4
     low, high = (f"{value:.{digits}g}" for value in values)
     return f"{low if low == high else f'{low} to {high}'} {units}".strip()
 
@@ -104,7 +100,7 @@ def about_gain(drivers: Sequence[str], gain: Gain) -> list[str]:
         return [f"{subject} {_change(gain.value, gain.interval if gain.value == gain.estimate else None)}."]
     if not gain.identified:
         return [f"{subject} is used as written. Its size is not identified: {gain.reason}."]
-    fitted = f"{span(gain.interval, digits=3)} times that size (90% interval)"
+    fitted = f"{_between(gain.interval)} times that size (90% interval)"
     if gain.supported:
         return [
             f"{subject} is used as written, but the data give {fitted}. finetune applies that, unless calibrate=False."
@@ -119,7 +115,11 @@ def _change(value: float, interval: Sequence[float] | None = None) -> str:
         change = f"was raised to {value:.3g} times what you wrote"
     else:
         change = f"was {'raised' if value > 1 else 'lowered'} by {abs(value - 1):.0%}"
-    return change + (f" (90% interval: {span(interval, digits=3)} times what you wrote)" if interval else "")
+    return change + (f" (90% interval: {_between(interval)} times what you wrote)" if interval else "")
+
+
+def _between(ends: Sequence[float]) -> str:
+    return " to ".join(f"{end:.3g}" for end in ends)
 
 
 def about_term(term: Term) -> str:
@@ -133,7 +133,7 @@ def about_term(term: Term) -> str:
 def about_coefficient(name: str, found: Coefficient) -> str:
     return (
         f"{name}, which you gave as {span(found.stated)}, was fitted as {found.value:.3g} "
-        f"(90% interval: {span(found.interval, digits=3)})."
+        f"(90% interval: {_between(found.interval)})."
     )
 
 
