@@ -1,6 +1,6 @@
 """Time `open_trajectories` beside `pandas.read_csv` and `xarray.open_mfdataset`.
 
-    python benchmarks/reading.py             # about a minute; writes benchmarks/results/reading.json
+    python benchmarks/reading.py             # about two minutes; writes benchmarks/results/reading.json
 
 Times are CPU seconds over all threads, the best of several runs. pandas only parses the file;
 `open_trajectories` also reads the dates, sorts the rows, checks the steps and builds the Dataset.
@@ -58,8 +58,9 @@ def time_table(folder: Path, rows: int, kind: str, repeats: int) -> dict[str, ob
     path = folder / "table.csv"
     dialect = write_csv(path, rows, kind)
     assert open_trajectories(path)["u"].shape == (rows // STEPS, STEPS)
-    ours = best_time(partial(open_trajectories, path), repeats)
-    theirs = best_time(partial(pd.read_csv, path, **dialect), repeats)
+    # They take turns, so that a busy machine slows both alike.
+    sides = partial(open_trajectories, path), partial(pd.read_csv, path, **dialect)
+    ours, theirs = np.min([[best_time(side, 1) for side in sides] for _ in range(repeats)], axis=0).tolist()
     return {
         "table": kind,
         "rows": rows,
@@ -96,7 +97,7 @@ def time_folder(folder: Path, repeats: int, files: int = 40, windows: int = 100)
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time open_trajectories beside pandas and xarray.")
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "reading.json")
     options = parser.parse_args()
     cases = [(options.rows, kind) for kind in TABLES] + [

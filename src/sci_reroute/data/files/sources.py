@@ -62,7 +62,8 @@ class File:
         return ZARR if is_store else kind if kind == DELIMITED or not self.compression else None
 
     def open(self) -> Any:
-        blocks = {} if self.is_local else {"cache_type": "blockcache", "block_size": 2**18}
+        cache = "readahead" if self.kind in (NETCDF, HDF5) else "all"
+        blocks = {} if self.is_local else {"cache_type": cache, "block_size": 2**18}
         return self.system.open(self.path, "rb", compression=self.compression, **blocks)
 
 
