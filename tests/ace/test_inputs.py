@@ -41,6 +41,17 @@ def test_the_same_data_laid_out_differently_give_the_same_step(family, models, d
     np.testing.assert_array_equal(rr.what_if(model, other).factual["TMP2m"], expected["TMP2m"])
 
 
+def test_starting_states_and_forcing_come_from_zarr_and_from_urls(models, data, tmp_path):
+    model, data = models["era5"], data.isel(time=slice(2))
+    states, forcing = data[list(STATE)].isel(time=[0]), data.drop_vars(set(STATE) - {"surface_temperature"})
+    expected = first_step(model, forcing, initial=states)
+    for folder in (tmp_path, "memory://ace-inputs"):
+        states.to_zarr(f"{folder}/start.zarr", mode="w", consolidated=False)
+        forcing.to_zarr(f"{folder}/forcing.zarr", mode="w", consolidated=False)
+        found = first_step(model, f"{folder}/forcing.zarr", initial=f"{folder}/start.zarr")
+        xr.testing.assert_equal(found, expected)
+
+
 def test_a_restart_file_starts_each_member_from_its_own_state_and_date(models, data, tmp_path):
     states = data[list(STATE)].isel(time=[5, 1]) * 1.001
     restart = (
