@@ -69,9 +69,17 @@ def test_the_backbone_is_adapted(build):
     ],
     ids=["lambda", "frozen TorchScript"],
 )
-def test_a_backbone_that_cannot_be_adapted_is_refused(build):
+def test_a_frozen_backbone_gets_a_correction_beside_it(build):
+    rr.finetune(model := build(), DATA)
+    found = rr.what_if(model, DATA, {"a": 0.5}).counterfactual["x"]
+    np.testing.assert_allclose(found, relax(DATA.x[:, 0], 0.5, DATA.b, found.sizes["time"] - 1), atol=2e-3)
+
+
+def test_a_frozen_backbone_of_fields_is_refused():
     with pytest.raises(rr.ReRouteError, match="count twice"):
-        rr.finetune(build(), DATA)
+        rr.finetune(
+            rerouted(lambda f: {"x": 0.9 * f["x"] + 3 * f["b"]}), DATA.assign(x=DATA.x.expand_dims(cell=3))
+        )
 
 
 def test_the_unadapted_weights_are_not_kept_for_validating_best():

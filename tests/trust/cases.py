@@ -36,3 +36,8 @@ def entangled(count=40, scatter=0.1, seed=0, **options):
     rng = np.random.default_rng(seed)
     b = rng.random(count)
     return runs(b + scatter * rng.standard_normal(count), b, seed=seed, **options)
+
+
+def as_field(data):
+    """The same runs with a space axis, which takes them to the fit for large data."""
+    return data.assign(x=data.x.expand_dims(cell=2, axis=-1))

@@ -10,7 +10,7 @@ import pytest
 import torch
 import xarray as xr
 from toys import linear_emulator, relax, relaxation, same_weights, weights
-from trust.cases import entangled, examined, runs
+from trust.cases import as_field, entangled, examined, runs
 
 import sci_reroute as rr
 from sci_reroute.api.assess import after_training, before_training
@@ -113,11 +113,11 @@ def test_each_driver_of_a_sum_gets_its_own_gain_and_a_product_shares_one():
 
 
 @pytest.mark.parametrize(("scale", "gain"), [(1.0, 1.0), (0.5, 2.11)])
-def test_the_timing_of_an_input_pathway_is_not_taken_for_a_wrong_size(scale, gain):
+def test_the_timing_of_a_fields_input_pathway_is_not_taken_for_a_wrong_size(scale, gain):
     """a acts in the middle of the step, so 0.95 of it is left, where an increment to the input leaves 0.9."""
-    data = entangled(scatter=0.3, effect=lambda a, x: 0.95 * a, noise=0.05)
+    data = as_field(entangled(scatter=0.3, effect=lambda a, x: 0.95 * a, noise=0.05))
     model = rr.ReRouted(relaxation(), {"a": 0.0}, scaled(scale), entry="input")
-    rr.finetune(model, data, updates=0)
+    rr.finetune(model, data)
     found = rr.assess(model, data)
     assert found.gain.interval[0] * scale > 1.03 and found.leftover.status == "passed"
     assert found.gain.value == pytest.approx(gain, rel=0.02)
@@ -167,13 +167,14 @@ def test_a_driver_that_is_a_function_of_other_inputs_cannot_be_checked(tie):
     ("data", "reason"),
     [
         (runs(np.ones(20), np.linspace(0, 1, 20)), "never varies"),
-        (entangled(count=4), "cannot be told"),
+        (entangled(count=3), "cannot be told"),
         (entangled(scatter=0.05, noise=5), "varies too little"),
     ],
 )
 def test_data_that_cannot_tell_leave_the_gain_at_one(data, reason):
     found = rr.assess(examined(data, scaled(0.7)), data)
-    assert found.gain.value == 1 and not found.gain.identified and reason in found.gain.reason
+    assert found.gain.value == pytest.approx(1, abs=0.1 * ("little" in reason))
+    assert not found.gain.identified and reason in found.gain.reason
     assert found.leftover.status == "cannot be checked"
 
 
@@ -188,15 +189,15 @@ def test_data_that_cannot_tell_leave_the_gain_at_one(data, reason):
 )
 def test_a_faulty_pathway_is_flagged_with_its_fault(effect, finding):
     data = entangled(scatter=0.2, effect=effect, noise=0.01)
-    found = rr.assess(examined(data), data, {"a": 0.5})
+    found = rr.assess(examined(data, calibrate=False), data, {"a": 0.5})
     assert found.leftover.status == "flagged" and finding in " ".join(found.leftover.findings)
-    assert "contradict the pathway" in found.headline
+    assert any("contradict the pathway" in reason for reason in found.reasons)
 
 
 def test_an_output_that_the_pathway_forgot_is_named():
     data = entangled(noise=0.01)
     data["y"] = (3 * data.x + 30 * data.a).shift(time=1)
-    (finding,) = rr.assess(examined(data), data).leftover.findings
+    (finding,) = rr.assess(examined(data, calibrate=False), data).leftover.findings
     assert finding.startswith("the errors in y still depend on a")
 
 

@@ -67,6 +67,8 @@ class ReRouteStepConfig(SingleModuleStepConfig):
             saved = json.loads(self.rerouting)
             model = ReRouted(model, saved["reference"], BuiltIn.from_dict(saved["pathway"]), saved["entry"])
             model.gains = {name: float(gain) for name, gain in saved["gains"].items()}
+            model.posterior.restore(saved.get("posterior", {}))
+            model.quantiles = saved.get("quantiles", model.quantiles)
         ace_of(model).module.net = net
         return model
 
@@ -117,4 +119,6 @@ def _describe(model: Emulator) -> str | None:
         raise ReRouteError('Expected a number for the reference of an ACE model, found "auto".')
     reference = {name: model.pinned[name].tolist() for name in model.rerouted}
     facts = {"reference": reference, "gains": model.gains, "entry": model.entry}
+    fitted = {"posterior": model.posterior.to_dict(), "quantiles": model.quantiles}
+    facts |= {key: value for key, value in fitted.items() if value}
     return json.dumps(facts | {"pathway": model.pathway.to_dict()})

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from sci_reroute.api.interval import MOST_BYTES, Interval
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.data.intervention import MEMBER
 from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
@@ -28,8 +29,13 @@ class Answer:
 
     measurements: xr.Dataset | None = None
 
-    def __init__(self, arms: dict[str, xr.Dataset], assessor: Callable[[], Assessment] = Assessment) -> None:
-        self._assessor = assessor
+    def __init__(
+        self,
+        arms: dict[str, xr.Dataset],
+        assessor: Callable[[], Assessment] = Assessment,
+        interval: Interval | None = None,
+    ) -> None:
+        self._assessor, self._interval = assessor, interval
         factual = arms[FACTUAL]
         self.counterfactual = _in_order(arms.get(COUNTERFACTUAL, factual))
         first = next(iter(self.counterfactual.data_vars.values()))
@@ -45,6 +51,21 @@ class Answer:
             effect[name].attrs = {key: value for key, value in values.attrs.items() if key != "standard_name"}
             effect[name].attrs["long_name"] = f"effect on {values.attrs.get('long_name', name)}"
         return effect
+
+    @cached_property
+    def interval(self) -> xr.Dataset | None:
+        """The 90% interval of the effect, over `bound`. It runs more members when it is first asked for.
+
+        It is None for a network with no pathway, for an answer that `open_answer` read from a file, and for one
+        of over 256 MiB, which `mean=`, `every=` or `variables=` would bring down.
+        """
+        return self.interval_of(lambda effect: effect)
+
+    def interval_of(self, reduce: Callable[[xr.Dataset], xr.Dataset]) -> xr.Dataset | None:
+        """The 90% interval of a function of the effect, such as `lambda effect: effect.mean("trajectory")`."""
+        if self._interval is None or self.counterfactual.nbytes > MOST_BYTES:
+            return None
+        return self._interval(self.effect, reduce)
 
     @cached_property
     def assessment(self) -> Assessment:
@@ -114,7 +135,8 @@ class Answer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy for another process holds the finished assessment, and so needs none of the user's code."""
-        return {"assessment": self.assessment, **self.__dict__, "measurements": None}
+        finished = {"assessment": self.assessment, "interval": self.interval}
+        return finished | self.__dict__ | {"measurements": None, "_interval": None}
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.counterfactual.sizes.items())
@@ -132,7 +154,9 @@ def open_answer(path: str | PathLike[str]) -> Answer:
     return stored_answer(*open_results(Path(path)))
 
 
-def stored_answer(arms: dict[str, xr.Dataset], status: Mapping[str, Any]) -> Answer:
+def stored_answer(
+    arms: dict[str, xr.Dataset], status: Mapping[str, Any], interval: Interval | None = None
+) -> Answer:
     if "assessment" not in status:
         return Answer(arms)
-    return Answer(arms, partial(Assessment.from_dict, status["assessment"]))
+    return Answer(arms, partial(Assessment.from_dict, status["assessment"]), interval)

@@ -24,7 +24,9 @@ from sci_reroute.engine.reference import choose_reference
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.trust import record
 from sci_reroute.trust.assessment import Assessment
+from sci_reroute.trust.calibration import calibration_of
 from sci_reroute.trust.excursions import WatchedRollout, find_excursions
+from sci_reroute.trust.outcome import Learned
 from sci_reroute.trust.query import assess_query
 from sci_reroute.trust.sampling import Sample, draw_sample, sample_size, spaced_windows
 
@@ -78,7 +80,8 @@ def before_training(
         if isinstance(model, ReRouted):
             choose_reference(model, sample.windows, device)
             model.check(sample.windows.batch(slice(1), device).first_inputs())
-        keep_record(model, record.before_training(model, sample, scored, device, calibrate), ranks)
+        calibration = calibration_of(sample, device, calibrate)
+        keep_record(model, record.before_training(model, sample, scored, device, calibration), ranks)
 
 
 def after_training(
@@ -97,10 +100,10 @@ def after_training(
 
 
 def keep_record(model: Emulator, found: record.Record, ranks: Ranks) -> None:
-    """Every rank takes the leader's findings and gains, since rounding may differ between devices."""
-    model.record[record.KEY], gains = ranks.broadcast_object((found, _gains(model)))
-    if isinstance(model, ReRouted):
-        model.gains.update(gains)
+    """Every rank takes the leader's findings and pathway, since rounding may differ between devices."""
+    own = Learned(dict(model.gains), model.quantiles, model.posterior)
+    model.record[record.KEY], learned = ranks.broadcast_object((found, own))
+    learned.apply(model)
 
 
 class Assessor:

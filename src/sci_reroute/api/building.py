@@ -11,8 +11,11 @@ from sci_reroute.data.survey import survey
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.engine.networks import build_network
 from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.trust.runs import MOST_ROWS
 
 DEFAULT_MODES = 16
+# Beyond these a polynomial has too few terms for its inputs, or a network has enough data to do better.
+MOST_INPUTS, MOST_OUTPUTS = 12, 6
 
 
 def new_emulator(
@@ -32,14 +35,17 @@ def new_emulator(
     Train it with `finetune`. It saves and loads without any of your code.
 
     Args:
-        network: "mlp" (options `width`, `layers`), or "fno" (also `modes`, `channel_mlp`, `positional`).
-            By default, the FNO where the data have space axes.
+        network: "polynomial", "mlp" (options `width`, `layers`), or "fno" (also `modes`, `channel_mlp`,
+            `positional`). By default the FNO where the data have space axes, the polynomial for small data
+            unless options are given, and otherwise the MLP.
     """
     require_count(seed, "seed", least=0)
     require_count(history, "history")
     inputs, outputs = ([names] if isinstance(names, str) else list(names) for names in (inputs, outputs))
     trajectories = Trajectories(data, [*outputs, *inputs])
-    network = network or ("fno" if trajectories.space else "mlp")
+    few = len(outputs) <= MOST_OUTPUTS and history * len(inputs) <= MOST_INPUTS
+    small = few and trajectories.count * trajectories.length <= MOST_ROWS and not options
+    network = network or ("fno" if trajectories.space else "polynomial" if small else "mlp")
     if network == "fno":
         if not trajectories.space:
             raise ReRouteError(f"An FNO needs space dimensions, found only {list(data.dims)}.")

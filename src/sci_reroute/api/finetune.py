@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -11,6 +12,8 @@ import torch
 import xarray as xr
 
 from sci_reroute.api.assess import keep_record
+from sci_reroute.api.repair import repair
+from sci_reroute.api.without_descent import install, polynomial_to_solve
 from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
@@ -20,11 +23,12 @@ from sci_reroute.engine.preflight import preflight, running, tile_rows
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.reference import choose_reference
 from sci_reroute.engine.stepper import Stepper, map_fields
-from sci_reroute.engine.tensor_files import hash_tensors, weights_of
+from sci_reroute.engine.tensor_files import copy_for_disk, hash_tensors, weights_of
 from sci_reroute.engine.training import DEFAULT_LR, Recipe, Trainer
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Precision, accelerate
 from sci_reroute.trust import record
+from sci_reroute.trust.calibration import calibration_of
 from sci_reroute.trust.sampling import draw_sample, sample_size
 
 
@@ -53,14 +57,15 @@ def finetune(
 ) -> pd.DataFrame:
     """Train any emulator in place on rollouts of `horizon` steps, and keep the weights that validate best.
 
+    The built-in polynomial is solved for instead, from free runs and all the data. That counts as one update.
     Under `torchrun` the ranks share each batch, and reach the weights that one process would.
 
     Args:
         updates: optimiser steps. The learning rate warms up to `lr`, and decays to zero over them.
         batch_size: windows in each update: by default 16 for fields, and 128 with no space axes.
         optimizer: "soap", the default, or "adam", whose updates are cheaper but achieve less.
-        calibrate: first fit a gain on a rerouted model's pathway, and apply it if held-out data support it.
-            False leaves the gains alone, as in the paper. `assess` reports the fit either way.
+        calibrate: let the data correct a rerouted model's pathway where its driver varies on its own, and repair
+            a failed free run. False is the paper's method. `assess` reports what the data say either way.
         validation: the share of trajectories to hold out (of the time, if there is only one), by default
             0.15, or a Dataset.
         skip_missing: train around missing drivers instead of refusing them. Missing targets are always masked.
@@ -96,9 +101,12 @@ def finetune(
         optimizer=optimizer,
         seed=seed,
     )
-    windows = find_windows(model, trajectories, horizon, skip_missing)
-    training, held_out = _hold_out(windows, validation, seed, skip_missing)
 
+    def windows_of(steps: int) -> tuple[Windows, Windows, Windows]:
+        found = find_windows(model, trajectories, steps, skip_missing)
+        return found, *_hold_out(found, validation, seed, skip_missing)
+
+    windows, training, held_out = windows_of(horizon)
     ranks = Ranks()
     with (
         training_folder(out, ranks) as ledger,
@@ -119,10 +127,18 @@ def finetune(
         examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
-            keep_record(model, record.before_training(examined, sample, held_out, device, calibrate), ranks)
-            if updates and _counts_twice(trainer.loss, trainer.training):
+            net = polynomial_to_solve(windows) if updates else None
+            fit = partial(calibration_of, sample, device, calibrate, held_out, seed)
+            calibration = fit(backbone=net is not None)
+            keep_record(model, record.before_training(examined, sample, held_out, device, calibration), ranks)
+            trainer.best_weights = copy_for_disk(weights_of(model))  # With each `Between` as it was fitted.
+            if net is not None and calibration.small:
+                install(calibration, net, trainer, sample, held_out)
+            elif updates and _counts_twice(trainer.loss, trainer.training):
                 trainer.may_keep_start = False
-                if not parameters:
+                if not parameters and calibration.small:
+                    install(fit(beside=True), None, trainer, sample, held_out)
+                elif not parameters:
                     model.record.pop("trust")
                     raise ReRouteError(
                         "The emulator has no weights that torch can train, and with the pathway added it fits the "
@@ -130,8 +146,11 @@ def finetune(
                         "itself to Emulator, not a function round it."
                     )
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
-        trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
-        keep_record(model, record.after_training(examined, sample, held_out, device), ranks)
+        if not trainer.solved:
+            trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
+            keep_record(model, record.after_training(examined, sample, held_out, device), ranks)
+            if calibrate:
+                repair(trainer, lambda longer: windows_of(longer)[1:], sample, held_out, progress)
         if checkpoints:
             checkpoints.finish()
 

@@ -1,6 +1,7 @@
 """Ask an emulator what would have happened."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,7 @@ import xarray as xr
 
 from sci_reroute.api.answer import Answer, stored_answer
 from sci_reroute.api.assess import Assessor
+from sci_reroute.api.interval import Interval
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.layout import trajectories_for
@@ -80,20 +82,25 @@ def what_if(
         store_for(path)  # A wrong ending is refused before the data are scanned.
     dtype = None if path is None or overwrite else stopped_dtype(path)
     forcing = Forcing(model, trajectories, do, steps, start, ragged=steps is None, dtype=dtype)
-    recorder = Recorder(forcing.times, model.lead, names, every, mean, forcing.ends)
+    new_recorder = partial(Recorder, forcing.times, model.lead, names, every, mean, forcing.ends)
+    recorder = new_recorder()
     with running(model, device) as device:
         rollout = WatchedRollout(
             *_setup(forcing, members, batch_size, precision, compile, device), seed, chunk
         )
         assessor = Assessor(rollout, seed)
         labeller = Labeller(rollout, names, with_members=members is not None)
+        interval = None
+        if model.rerouted or model.posterior.draws:
+            numbers, tile = None if members is None else rollout.members, rollout.stepper.tile
+            interval = Interval(forcing, new_recorder, names, numbers, seed, tile, precision, device)
         if path is None:
             memory = MemoryStore(labeller, recorder)
             stream(rollout, memory, observers, progress)
-            answer = Answer(memory.datasets(), assessor)
+            answer = Answer(memory.datasets(), assessor, interval)
         else:
             run = FileRun(rollout, labeller, recorder, path, observers, assessor, seed)
-            answer = stored_answer(*run.run(overwrite, progress, restart_seconds))
+            answer = stored_answer(*run.run(overwrite, progress, restart_seconds), interval)
     if mean is None:
         answer.measurements = trajectories.data[
             [name for name in labeller.variables if name in trajectories.data]

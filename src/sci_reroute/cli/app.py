@@ -22,6 +22,7 @@ bench = typer.Typer(help="Rerun a published benchmark.", no_args_is_help=True)
 bench.command("advection-diffusion")(advection_diffusion.bench_advection_diffusion)
 bench.command("climate")(climate.bench_climate)
 bench.command("trust")(trust.bench_trust)
+bench.command("cases")(trust.bench_cases)
 bench.command("speed")(speed.bench_speed)
 
 for command in (jobs.init, jobs.check, jobs.run, jobs.what_if, jobs.score):

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from sci_reroute.core.channels import Channels, Statistics
+from sci_reroute.core.correction import Posterior
 from sci_reroute.core.family import Family
-from sci_reroute.core.fields import Constants, Fields, lagged
+from sci_reroute.core.fields import Constants, Fields, lagged, past_of
 from sci_reroute.core.filters import MOST_PAST
-from sci_reroute.core.memory import Memory
+from sci_reroute.core.formula import Between
+from sci_reroute.core.memory import AGE, Memory
 from sci_reroute.core.modules import call_in_double
 from sci_reroute.core.record import Record
 from sci_reroute.errors import ReRouteError, require_count
@@ -44,6 +46,7 @@ class Emulator(nn.Module):
     Attributes:
         rerouted: the drivers that act through a pathway. Here there are none, so `pinned` holds no reference
             and `gains` no factor.
+        posterior: what `finetune` added to the pathway, and the doubt that is left.
         past: for each input that the step remembers beyond its `history`, how many steps back.
         input_keys: all the fields that the step takes.
     """
@@ -84,6 +87,8 @@ class Emulator(nn.Module):
         self.pinned = Constants({})
         self.entry = "output"
         self.gains: dict[str, float] = {}
+        self.entry = "output"
+        self.posterior = Posterior()
         self.past: dict[str, int] = {}
         self.record = Record()
 
@@ -145,6 +150,24 @@ class Emulator(nn.Module):
         return self.history - 1 + self.original.warm_up
 
     @property
+    def ranges(self) -> dict[str, Between]:
+        """The pathway's coefficients that are known only roughly."""
+        return {}
+
+    @property
+    def quantiles(self) -> list[float]:
+        """The z of each of `ranges`. See `Between.at`."""
+        return [quantile.item() for quantile in self._quantiles()]
+
+    @quantiles.setter
+    def quantiles(self, values: Sequence[float]) -> None:
+        for quantile, value in zip(self._quantiles(), values, strict=True):
+            quantile.data.fill_(value)
+
+    def _quantiles(self) -> list[Tensor]:
+        return []
+
+    @property
     def lead(self) -> int:
         """How many steps the outputs are later than the inputs."""
         return 1 if self.state else 0
@@ -200,6 +223,18 @@ class Emulator(nn.Module):
     def increments(self, fields: Fields) -> Fields:
         """The increments that the step uses. Here there are none."""
         return {}
+
+    def reference_like(self, fields: Fields) -> Fields:
+        return {}
+
+    def pin(self, fields: Fields, values: Fields) -> Fields:
+        """`fields`, in which each driver in `values` has had that value at all times."""
+        pinned = fields | values
+        for name, value in values.items() if self.history > 1 or self.past or AGE in fields else ():
+            pinned.update((key, value) for key in self.lags_of(name) if key in fields)
+            if (key := past_of(name)) in fields:
+                pinned[key] = value[:, None].expand(-1, fields[key].shape[1], *value.shape[1:])
+        return pinned
 
     def check(self, fields: Fields) -> None:
         """Refuse inputs that the step does not fit. Called before any step is taken."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.core.fields import Constants, Fields, constant, fits, lagged, past_of
+from sci_reroute.core.formula import Between, Formula
 from sci_reroute.core.memory import AGE
 from sci_reroute.core.modules import copy_module
 from sci_reroute.core.pathway_checks import check_pathway
@@ -50,6 +51,7 @@ class ReRouted(Emulator):
             prescribed=emulator.prescribed,
         )
         self.entry, self.family = entry, emulator.family
+        self.backbone.posterior.draws = None  # They were for a model that saw the drivers.
         self.rerouted = tuple(reference)
         self.pinned = Constants({name: _reference_value(name, value) for name, value in reference.items()})
         if isinstance(
@@ -89,6 +91,23 @@ class ReRouted(Emulator):
             for name, value in values.items()
         }
 
+    @property
+    def ranges(self) -> dict[str, Between]:
+        found: dict[str, Between] = {}
+        for number, formula in enumerate(self._formulas(), 1):
+            found |= {
+                f"{name} of formula {number}" if name in found else name: x
+                for name, x in formula.ranges.items()
+            }
+        return found
+
+    def _quantiles(self) -> list[Tensor]:
+        return [quantile for formula in self._formulas() for quantile in formula.quantiles]
+
+    def _formulas(self) -> list[Formula]:
+        parts = self.pathway.modules() if isinstance(self.pathway, nn.Module) else ()
+        return [part for part in parts if isinstance(part, Formula)]
+
     def predict(self, fields: Fields, carry: Fields | None = None) -> Fields:
         if AGE not in fields:  # Else the backbone warms up on the past that they hold.
             fields = self.select_inputs(fields)
@@ -105,19 +124,23 @@ class ReRouted(Emulator):
         predicted = self.backbone.predict(pinned, carry)
         if self.entry == "scale":
             increments = {name: r * (predicted[name] - fields.get(name, 0)) for name, r in increments.items()}
-        return add_fields(predicted, increments)
+        predicted, correction = add_fields(predicted, increments), self.posterior.correction
+        return predicted if correction is None else correction.added_to(predicted, self, fields)
 
     def constrain(self, predicted: Fields, before: Fields, prescribed: Fields, carry: Fields) -> Fields:
         return self.backbone.constrain(predicted, before, prescribed, carry)
 
     def increments(self, fields: Fields) -> Fields:
-        """The pathway times its gains."""
-        gains = set(self.gains.values())
+        """The pathway times its gains, and any size that one variable has of its own."""
+        gains, correction = set(self.gains.values()), self.posterior.correction
         if len(gains) == 1:
-            return _scaled(self.pathway_at(fields), gains.pop())
-        return add_fields(
-            *(_scaled(self.pathway_at(fields, name), gain) for name, gain in self.gains.items())
-        )
+            increments = _scaled(self.pathway_at(fields), gains.pop())
+        else:
+            parts = (_scaled(self.pathway_at(fields, name), gain) for name, gain in self.gains.items())
+            increments = add_fields(*parts)
+        if correction is None or not correction.sized:
+            return increments
+        return add_fields(increments, correction.increments(self, fields))
 
     def pathway_at(self, fields: Fields, only: str | None = None) -> Fields:
         """The pathway as written. With `only`, the other drivers stay at their reference."""
@@ -161,15 +184,6 @@ class ReRouted(Emulator):
     def reference_like(self, fields: Fields) -> Fields:
         """The reference as new tensors that have the shapes of the actual drivers."""
         return {name: self.pinned.filling(name, fields[name]) for name in self.rerouted}
-
-    def pin(self, fields: Fields, values: Fields) -> Fields:
-        """`fields`, in which each driver in `values` has had that value at all times."""
-        pinned = fields | values
-        for name, value in values.items() if self.history > 1 or self.past or AGE in fields else ():
-            pinned.update((key, value) for key in self.lags_of(name) if key in fields)
-            if (key := past_of(name)) in fields:
-                pinned[key] = value[:, None].expand(-1, fields[key].shape[1], *value.shape[1:])
-        return pinned
 
     def check(self, fields: Fields) -> None:
         """Refuse a reference or a pathway that does not fit these inputs."""

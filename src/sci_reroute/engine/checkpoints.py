@@ -78,10 +78,13 @@ class Checkpoints:
 
         model = self.trainer.model
         own_weights = copy_for_disk(weights_of(model))
+        own_posterior = model.posterior.to_dict()
         model.gains.update(facts["gains"])
+        model.posterior.restore(facts.get("posterior", {}))
         if not self._behaves_as_recorded(tensors, facts):
             assign_weights(model, own_weights)
             model.gains.update(self.starting_gains)
+            model.posterior.restore(own_posterior)
             self._refuse("another pathway or network")
         self.trainer.restore(tensors, facts)
         self.starting_weights, self.starting_gains = facts["starting_weights"], starting_gains
@@ -98,7 +101,7 @@ class Checkpoints:
     def finish(self) -> None:
         """Save the model. A checkpoint beside it, even of no updates, shows which call may save there again."""
         if self.trainer.ranks.leading:
-            if not self.path.exists():
+            if self.trainer.solved or not self.path.exists():
                 self.write()
             save(self.trainer.model, self.ledger.path)
 
@@ -107,6 +110,7 @@ class Checkpoints:
         tensors, facts = trainer.snapshot()
         facts |= {"starting_weights": self.starting_weights, "starting_gains": self.starting_gains}
         facts |= {"gains": trainer.model.gains, "record": trainer.model.record}
+        facts["posterior"] = trainer.model.posterior.to_dict()
         try:
             write_snapshot(self.path, tensors | {"behaviour": self._behaviour()}, facts)
         except BaseException:

@@ -8,9 +8,47 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sci_reroute.core.legendre import curved_terms, factors_of, products
 from sci_reroute.errors import ReRouteError, require_count
 
 MOST_WEIGHTS = 2**30
+
+
+class Polynomial(nn.Module):
+    """A sum of the features in `core.legendre`, for small data with no space axes. `finetune` solves for it.
+
+    Attributes:
+        centre, half_width: of each input's range.
+        factors: which features it holds. The fit chooses them, and leaves out a rerouted driver's.
+        fitted_to: a hash of the data that it was solved for, or zero.
+    """
+
+    centre: Tensor
+    half_width: Tensor
+    factors: Tensor
+    fitted_to: Tensor
+
+    def __init__(self, inputs: int, outputs: int, terms: int | None = None) -> None:
+        super().__init__()
+        terms = polynomial_room(inputs, outputs) if terms is None else terms
+        _require_size(inputs, outputs, terms, 1)
+        self.description = {"kind": "polynomial", "inputs": inputs, "outputs": outputs, "terms": terms}
+        straight = [(), *((index,) for index in range(inputs))]
+        monomials = straight + curved_terms(inputs, terms - len(straight)) + [()] * terms
+        self.register_buffer("centre", torch.zeros(inputs))
+        self.register_buffer("half_width", torch.full((inputs,), 3.0))
+        self.register_buffer("factors", factors_of(monomials[:terms]))
+        self.register_buffer("fitted_to", torch.zeros((), dtype=torch.int64))
+        self.weight = nn.Parameter(torch.zeros(terms, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        u = (x.movedim(1, -1) - self.centre) / self.half_width
+        return (products(u, self.factors) @ self.weight).movedim(-1, 1)
+
+
+def polynomial_room(inputs: int, outputs: int) -> int:
+    """How many terms each output gets. The fit is joint in all of them, and its cost is their number cubed."""
+    return 1 + inputs + min(90, 300 // outputs)
 
 
 class MLP(nn.Module):
@@ -85,7 +123,7 @@ class FNO(nn.Module):
         return self.fno(x)
 
 
-NETWORKS: dict[str, type[MLP] | type[FNO]] = {"mlp": MLP, "fno": FNO}
+NETWORKS: dict[str, type[Polynomial | MLP | FNO]] = {"polynomial": Polynomial, "mlp": MLP, "fno": FNO}
 
 
 def build_network(description: Mapping[str, Any]) -> nn.Module:

@@ -54,7 +54,9 @@ class Rollout:
         members: Sequence[int] = (0,),
         seed: int = 0,
         chunk: int | None = None,
+        by_member: Fields | None = None,
     ) -> None:
+        """`by_member` is what the carry starts with, as one number for each member."""
         require_count(seed, "seed", least=0)
         self.stepper, self.forcing, self.members = stepper, forcing, members
         self.model, data = stepper.model, forcing.trajectories
@@ -76,11 +78,13 @@ class Rollout:
         self.position = Position(
             map_fields(forcing.initial, lambda values: self._spread(values[None, None])[0]), {}
         )
+        for name, numbers in (by_member or {}).items():
+            self.position.carry[name] = numbers[:, None].expand(self.layout).flatten().to(stepper.device)
         drivers, prescribed = self._split(
             {feed: self._spread(forcing.read(feed, 0, 1))[0] for feed in forcing.feeds}
         )
         self.trial = preflight(stepper, data, self.position.fields, drivers, prescribed)
-        if len(members) > 1 and not stepper.stochastic:
+        if len(members) > 1 and not (stepper.stochastic or by_member):
             raise ReRouteError(
                 f"The emulator draws no noise, so its {len(members)} members would be equal. Leave out members=. "
                 "Dropout is off, as emulators run in eval mode: F.dropout(x, p, training=True) keeps it on."

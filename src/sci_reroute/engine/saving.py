@@ -95,13 +95,15 @@ def describe(model: Emulator) -> dict[str, Any]:
         return {
             "entry": model.entry,
             "gains": model.gains,
+            "posterior": model.posterior.to_dict(),
             "pathway": model.pathway.to_dict() if isinstance(model.pathway, BuiltIn) else None,
             "backbone": describe(model.backbone),
             "record": model.record,
         }
     net = model.module.net if isinstance(model.module, Channels) else None
     network = net.description if net is not None and type(net) in NETWORKS.values() else None
-    return {"step": _describe_step(model), "network": network, "record": model.record}
+    described = {"step": _describe_step(model), "network": network, "posterior": model.posterior.to_dict()}
+    return described | {"record": model.record}
 
 
 def require_free_or_ours(folder: Path) -> dict[str, Any] | None:
@@ -152,6 +154,7 @@ def _rebuild(
         }
         model = ReRouted(backbone, shapes, pathway, saved["entry"])
         model.gains = {name: float(gain) for name, gain in saved["gains"].items()}
+    model.posterior.restore(saved.get("posterior", {}))
     model.record = upgraded(saved["record"])
     return model
 

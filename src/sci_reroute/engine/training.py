@@ -75,7 +75,7 @@ class Trainer:
         ranks: Ranks,
         objective: Objective | None = None,
     ) -> None:
-        self.may_keep_start = True
+        self.may_keep_start, self.objective = True, objective or Objective()
         self.stepper, self.model, self.recipe, self.ranks = stepper, stepper.model, recipe, ranks
         self.training = training
         affordable = recipe.updates * recipe.batch_size // (VALIDATIONS * TRAINED_PER_VALIDATED)
@@ -96,6 +96,7 @@ class Trainer:
         self._add_gradients = CudaGraphed(self._differentiate) if stepper.replayable else self._differentiate
         self._gradients: list[Tensor] = []
         self.done = 0
+        self.solved = False  # Whether the weights are final, although these updates did not make them.
         self.history: list[dict[str, float]] = []
         self.best_update, self.best_loss = 0, math.inf
         self.best_weights = copy_for_disk(weights_of(self.model))
@@ -110,12 +111,12 @@ class Trainer:
         try:
             with progress_bar("Training", updates, progress and self.ranks.leading) as report:
                 if not self.history:
-                    self._validate()
+                    self.validate()
                 while self.done < updates:
                     self._update()
                     self.done += 1
                     if validating := self.done % between == 0 or self.done == updates:
-                        self._validate()
+                        self.validate()
                     after_update(validating)
                     report(self.done, f"best validation loss {self.best_loss:.3g}")
             if updates and self.best_loss == math.inf:
@@ -137,7 +138,7 @@ class Trainer:
         self.ranks.all_reduce([total])
         return total.item()
 
-    def _validate(self) -> None:
+    def validate(self) -> None:
         loss = self.validation_loss()
         kept = [value for value in self.recent_losses if math.isfinite(value)]
         training_loss = sum(kept) / len(kept) if kept else math.nan
@@ -203,11 +204,12 @@ class Trainer:
             "best": self.best_weights,
             "optimizer": self.optimizer.moments(),
         }
-        return tensors, {"progress": {key: getattr(self, key) for key in PROGRESS}}
+        return tensors, {"progress": {key: getattr(self, key) for key in PROGRESS}, "solved": self.solved}
 
     def restore(self, tensors: dict[str, dict[str, Tensor]], facts: dict[str, Any]) -> None:
         assign_weights(self.model, tensors["weights"])
         self.best_weights = tensors["best"]
         self.optimizer.load_moments(tensors["optimizer"])
+        self.solved = facts.get("solved", False)
         for key in PROGRESS:
             setattr(self, key, facts["progress"][key])

@@ -147,7 +147,7 @@ class Question:
                 title=self._in_words(),
                 provenance=provenance,
             )
-        intervals = getattr(answer, "interval", None) or {}
+        intervals = answer.interval or {}
         ours = {str(key): summarise(values, intervals.get(key)) for key, values in answer.effect.items()}
         return {
             "assessment": answer.assessment.to_dict(),
@@ -234,7 +234,7 @@ def _select(data: xr.Dataset, labels: list[str]) -> xr.Dataset:
 def _as_table(answer: Answer, baseline: Answer | None) -> pd.DataFrame:
     """One row for each point of the sweep, member, trajectory, time and place."""
     arms = {"factual": answer.factual, "counterfactual": answer.counterfactual, "effect": answer.effect}
-    if (interval := getattr(answer, "interval", None)) is not None:
+    if (interval := answer.interval) is not None:
         arms |= {f"effect_{bound}": interval.sel({BOUND: bound}, drop=True) for bound in ("low", "high")}
     if baseline:
         arms |= {"baseline_counterfactual": baseline.counterfactual, "baseline_effect": baseline.effect}

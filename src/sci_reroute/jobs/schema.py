@@ -135,7 +135,7 @@ class EmulatorSection(Section):
     history: Count = 1
     next_step: Names = []
     bounds: dict[str, Annotated[list[Limit], Field(min_length=2, max_length=2)]] = {}
-    network: Literal["mlp", "fno"] | None = None
+    network: Literal["polynomial", "mlp", "fno"] | None = None
     factory: PythonName | None = None
     options: dict[str, Any] = {}
     weights: Text | None = None

@@ -109,7 +109,7 @@ def _chosen(effect: xr.Dataset, variables: Sequence[str] | None) -> list[str]:
 
 def _series(name: str, answer: Result, baseline: Result | None, truth: xr.Dataset | None) -> list[Series]:
     effect = answer.effect[name]
-    label, intervals = "ReRoute" if answer.assessment.gains else "Emulator", getattr(answer, "interval", None)
+    label, intervals = "ReRoute" if answer.assessment.gains else "Emulator", answer.interval
     series = [Series(label, drawing.OURS, effect, interval=None if intervals is None else intervals[name])]
     if baseline is not None and name in baseline.effect:
         series.append(

@@ -1,140 +1,72 @@
-"""Fits the pathway's gains to factual steps, and decides whether the data justify applying them."""
+"""The pathway as a prior: the data correct it where a driver varies on its own, and leave it where it does not."""
 
-import math
-from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 
+from sci_reroute.core.correction import Posterior
 from sci_reroute.core.rerouted import ReRouted
-from sci_reroute.trust.columns import Part, Reader, gains_of, parts_of
-from sci_reroute.trust.findings import Gain
-from sci_reroute.trust.freedom import tied_to
-from sci_reroute.trust.jackknife import Estimates
-from sci_reroute.trust.regression import Moments, Regression
+from sci_reroute.data.windows import Windows
+from sci_reroute.trust.leftover import leftover_of
+from sci_reroute.trust.outcome import Learned
+from sci_reroute.trust.runs import Runs
 from sci_reroute.trust.sampling import Sample
-from sci_reroute.trust.wording import listed
-
-LEVEL = 0.9
-LEVEL_TO_APPLY = 0.99
-SMALLEST_CHANGE = (
-    0.02  # A gain closer to 1 is left there, so that a slight bias cannot spoil an exact pathway.
-)
-WIDEST_INTERVAL = 0.4  # Its half-width, relative to the larger of 1 and the gain.
-LEAST_UNEXPLAINED = 0.005  # Of the pathway's root mean square.
-MOST_ITERATIONS = 6
-
-Ties = dict[str, list[str] | None]
+from sci_reroute.trust.sizes import fit_sizes
+from sci_reroute.trust.small_data import SmallData, is_small
 
 
-class PathwayFit:
-    """The pathway's gains, pooled over the outputs, and each output's moments for the leftover check."""
+@dataclass
+class Calibration:
+    """
+    Attributes:
+        findings: for the model's record.
+        pathway: what the model takes before its backbone is trained.
+        small: the fit itself, where the data are small. It holds a polynomial backbone too.
+    """
 
-    def __init__(self, model: ReRouted, sample: Sample, device: torch.device, candidates: bool) -> None:
-        self.model, self.sample = model, sample
-        self.parts = parts_of(model, sample, device)
-        self.start, count = gains_of(model, self.parts), len(self.parts)
-        regressions = [
-            Regression(model, name, columns, np.unique(sample.fold))
-            for name, columns in Reader(model, sample, self.parts, device).read().items()
-            if len(columns.fold)
-        ]
-        regressions = [each for each in regressions if each.usable]
-        self.noise = {each.name: each.noise for each in regressions if each.noise}
-        self.moments: dict[str, Moments] = {}
-        if not regressions:
-            return
-        nonlinear = any(each.columns.slopes for each in regressions)
-        self.shift = np.zeros(count)
-        for iteration in range(1, MOST_ITERATIONS + 1):
-            self.moments = {
-                each.name: each.moments(self.shift, bool(self.noise), candidates) for each in regressions
-            }
-            self.estimates = Estimates(self.pooled("rest"), self.pooled("held_out"))
-            settled = np.abs(self.estimates.values) <= np.maximum(self.estimates.errors / 2, 1e-6)
-            if not nonlinear or settled.all() or iteration == MOST_ITERATIONS:
-                break
-            self.shift = self.shift + self.estimates.values
-        self.gains = self.start + self.shift + self.estimates.values
-        # A process acts all through a step, but an increment to the input decays for the whole of it. If a
-        # share k outlasts the step, a pathway of exactly the right size is fitted a gain of (1 + k) / 2k.
-        kept, added = np.sum([self.moments[each.name].weight * each.survival for each in regressions], axis=0)
-        self.timing = np.divide(added + kept, 2 * kept, out=np.ones(count), where=kept > 0)
+    findings: dict[str, Any]
+    pathway: Learned
+    small: SmallData | None = None
 
-    def pooled(self, which: str) -> np.ndarray:
-        """The weighted sum over outputs of one kind of moment, for the pathway's parts and the change."""
-        kept = np.r_[: len(self.parts), -1]
-        parts = [
-            each.weight * getattr(each, which)[..., kept[:, None], kept] for each in self.moments.values()
-        ]
-        return np.sum(parts, axis=0)
 
-    def find_ties(self) -> Ties:
-        """What fixes each driver. Under "", what fixes them all, among the inputs that the backbone sees."""
-        model = self.model
-        noise = {
-            name: self.noise[name]
-            for name in self.noise
-            if math.prod(self.sample.windows.data.shape(name)) == 1
-        }
+@torch.no_grad()
+def calibration_of(
+    sample: Sample,
+    device: torch.device,
+    calibrate: bool,
+    held_out: Windows | None = None,
+    seed: int = 0,
+    backbone: bool = False,
+    beside: bool = False,
+) -> Calibration:
+    """Changes nothing. Without `calibrate` the findings are the same, but the pathway stays as the model has it.
 
-        def search(driver: str, hidden: tuple[str, ...]) -> list[str] | None:
-            return tied_to(self.sample, driver, [name for name in model.inputs if name not in hidden], noise)
+    Args:
+        backbone: whether a fit of the polynomial is wanted even with no pathway.
+        beside: whether the polynomial is added to a frozen backbone's step.
+    """
+    model = sample.model
+    unchanged = Learned(dict(model.gains), model.quantiles, Posterior(model.posterior.correction))
+    runs = (
+        Runs(sample.source, held_out, seed)
+        if (model.rerouted or backbone) and is_small(sample.source)
+        else None
+    )
+    if runs is not None and runs.folds > 1:
+        small = SmallData(sample, runs, device, True, seed, beside)
+        findings = small.findings(calibrate) if model.rerouted else {}
+        if small.free and not calibrate:
+            small = SmallData(sample, runs, device, False, seed, beside)
+        return Calibration(findings, small.learned() if model.rerouted else unchanged, small)
+    if not isinstance(model, ReRouted):
+        return Calibration({}, unchanged)
+    findings, learned = fit_sizes(model, sample, device, calibrate)
+    return Calibration(findings, learned or unchanged)
 
-        ties = {driver: search(driver, (driver,)) for driver in model.rerouted}
-        if self.parts == [None]:
-            found = [ties[driver] and search(driver, model.rerouted) for driver in model.rerouted]
-            ties[""] = None if None in found else max(found, key=lambda labels: len(labels or ()))
-        return ties
 
-    def judge(self, ties: Mapping[str, list[str] | None]) -> dict[Part, Gain]:
-        """Each part's gain. Its value is the model's own: `supported` says whether to change that."""
-        return {part: self._judge(index, ties[part or ""]) for index, part in enumerate(self.parts)}
-
-    def differs(self, index: int, rival: float, by: float) -> bool:
-        """Whether the data reject `rival` for a gain, by a relative margin and on held-out folds."""
-        gain, margin = self.gains[index], self.estimates.half_widths(LEVEL_TO_APPLY)[index]
-        if (
-            abs(gain - rival) <= max(margin, by * abs(rival))
-            or abs(gain - rival * self.timing[index]) <= margin
-        ):
-            return False
-        return self.estimates.beats(index, rival - self.start[index] - self.shift[index])
-
-    def _judge(self, index: int, tie: list[str] | None) -> Gain:
-        value, drivers = (
-            float(self.start[index]),
-            listed([self.parts[index]] if self.parts[index] else self.model.rerouted),
-        )
-        if tie == []:
-            return Gain(value, reason=f"{drivers} never varies in the data")
-        if tie is not None:
-            return Gain(
-                value, reason=f"in these data {drivers} cannot be told from a function of {listed(tie)}"
-            )
-        if not self.moments:
-            return Gain(value, reason="the data hold too few complete steps")
-        if not self._unexplained(index) > LEAST_UNEXPLAINED:
-            return Gain(value, reason=f"the other inputs account for all that the pathway of {drivers} does")
-        estimate = float(self.gains[index])
-        half_width = max(float(self.estimates.half_widths(LEVEL)[index]), 1e-6 * abs(estimate))
-        precise = half_width <= WIDEST_INTERVAL * max(1, abs(estimate))
-        return Gain(
-            value,
-            estimate,
-            (estimate - half_width, estimate + half_width),
-            identified=precise,
-            reason=""
-            if precise
-            else f"{drivers} varies too little apart from the other inputs, for this much noise",
-            supported=precise and self.differs(index, 1.0, SMALLEST_CHANGE),
-        )
-
-    def _unexplained(self, index: int) -> float:
-        """The share of a part's root mean square that neither F nor the other parts can mimic."""
-        squares, others = self.pooled("squares"), np.delete(np.arange(len(self.parts)), index)
-        shared = (
-            squares[index, others] @ np.linalg.pinv(squares[np.ix_(others, others)]) @ squares[others, index]
-        )
-        size = sum(each.weight * each.sizes[index] for each in self.moments.values())
-        return math.sqrt(max(squares[index, index] - shared, 0) / size) if size else 0.0
+def rechecked(sample: Sample, device: torch.device, findings: dict[str, Any]) -> dict[str, Any]:
+    """For large data, the test for missing terms. It needs a trained backbone as its control."""
+    if "leftover" in findings or not isinstance(model := sample.model, ReRouted):
+        return {}
+    return {"leftover": leftover_of(model, sample, device, findings["ties"])}

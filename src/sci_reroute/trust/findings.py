@@ -4,6 +4,9 @@ import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import torch
+
+from sci_reroute.core.formula import Between
 from sci_reroute.engine.migration import upgraded_picture
 
 OBSERVED, INTERPOLATED, EXTRAPOLATED, UNKNOWN = "observed", "interpolated", "extrapolated", "unknown"
@@ -66,6 +69,13 @@ class Coefficient:
     value: float
     interval: list[float]
     stated: list[float]
+
+    @staticmethod
+    def of(stated: Between, z: float, half_width: float) -> "Coefficient":
+        low, value, high = stated.at(
+            torch.tensor([z - half_width, z, z + half_width], dtype=torch.float64)
+        ).tolist()
+        return Coefficient(value, [low, high], [stated.low, stated.high])
 
 
 @dataclass(frozen=True)

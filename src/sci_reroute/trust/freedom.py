@@ -18,6 +18,7 @@ from sci_reroute.trust.sampling import Sample, evenly
 LEAST_SCATTER = 0.02  # As a share of the driver's standard deviation. Less counts as none.
 LEAST_EVIDENCE = 2.5  # The gain in log likelihood that shows scatter.
 FEWEST_POINTS = 10
+RESTING = 0.75  # A driver that is at one level this often is judged by its other values.
 MOST_POINTS = 80
 MOST_NEIGHBOURS = 1024
 MOST_PAIRED_INPUTS = 10
@@ -41,6 +42,20 @@ def tied_to(
     return _search(sample, sample.cells[driver], cells, noise)
 
 
+def nearly_tied(sample: Sample, driver: str, tie: list[str]) -> bool:
+    """False for a tie that may be an accident: some surface goes through a few settings, or along a few runs.
+
+    It then counts only if a quadratic does. Otherwise a smooth backbone cannot take the driver's place.
+    """
+    if not {driver, *tie} <= sample.table.keys():
+        return True
+    proxies, values = np.stack([sample.table[label] for label in tie], 1), standardise(sample.table[driver])
+    one_path = len(sample.firsts) < FEWEST_POINTS and len(tie) > 1 and set(tie) & set(sample.model.state)
+    if len(np.unique(proxies, axis=0)) >= FEWEST_POINTS and not one_path:
+        return True
+    return bool(residuals(polynomial(proxies, 2), values).std() < 2.5 * LEAST_SCATTER)
+
+
 def _search(
     sample: Sample, driver: np.ndarray, inputs: Table, noise: Mapping[str, float]
 ) -> list[str] | None:
@@ -48,6 +63,9 @@ def _search(
     if sample.steady(driver):  # Then each trajectory is one observation, however long it is.
         rows = sample.firsts
         inputs = {label: values for label, values in inputs.items() if sample.steady(values)}
+    levels, counts = np.unique(driver[rows], return_counts=True)
+    if counts.max() > RESTING * len(rows) and len(levels) > FEWEST_POINTS:  # As between doses.
+        rows = rows[driver[rows] != levels[counts.argmax()]]
     driver, group = standardise(driver[rows]), sample.group[rows]
     inputs = {label: values[rows] for label, values in inputs.items()}
     misfit = {label: residuals(polynomial(x[:, None], 3), driver).std() for label, x in inputs.items()}

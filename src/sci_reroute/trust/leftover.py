@@ -5,14 +5,19 @@ Each candidate term is fitted beside the gains, as in Ramsey's RESET (1969), wit
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
+import torch
 
-from sci_reroute.trust.calibration import LEVEL, PathwayFit
+from sci_reroute.core.correction import WHOLE
+from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.trust.columns import Part
 from sci_reroute.trust.findings import FLAGGED, PASSED, UNCHECKED, Gain, Leftover
 from sci_reroute.trust.jackknife import Estimates
+from sci_reroute.trust.sampling import Sample
+from sci_reroute.trust.single_steps import LEVEL, PathwayFit, Ties, uncorrected
 from sci_reroute.trust.wording import listed
 
 FALSE_ALARMS = 0.04  # Over all the terms that are tried.
@@ -20,6 +25,7 @@ FALSE_ALARMS = 0.04  # Over all the terms that are tried.
 SMALLEST_TERM = 0.1
 LARGEST_UNSEEN_TERM = 0.5
 MOST_FINDINGS = 3
+SURE = 1.65  # A 99% interval is this many times as wide as a 90% one.
 
 
 @dataclass
@@ -47,14 +53,50 @@ class Trial:
         return f"the errors in {self.output} still depend on {self.driver}{how} ({size} the pathway's effect)"
 
 
-def check_leftover(
-    fit: PathwayFit, gains: Mapping[Part, Gain], ties: Mapping[str, list[str] | None]
-) -> Leftover:
-    """Flag a wrong sign, a wrong size or a missing term. Pass only if the data could have shown one."""
-    findings = list(_wrong_gains(fit, gains))
+def leftover_of(model: ReRouted, sample: Sample, device: torch.device, ties: Ties) -> dict[str, Any]:
+    sized = model.posterior.correction.sized if model.posterior.correction else ()
+    with uncorrected(model):
+        fit = PathwayFit(model, sample, device, candidates=True)
+        return asdict(_check(fit, fit.judge(ties), ties, {part for part, _ in sized}))
+
+
+def wrong_size(part: Part, gain: Gain, unapplied: bool, timing: float = 1) -> str:
+    """Words for a gain of the wrong sign or of no size and, if it is `unapplied`, one far from that in use."""
+    if gain.estimate is None:
+        return ""
+    estimate, pathway = gain.estimate, f"the pathway of {part}" if part else "the pathway"
+    margin = SURE * (gain.interval[1] - estimate)
+
+    def rejects(rival: float) -> bool:
+        near = abs(estimate - rival) <= max(margin, SMALLEST_TERM * abs(rival))
+        return not near and abs(estimate - rival * timing) > margin
+
+    if gain.interval[1] < 0 and rejects(1) and estimate < -SMALLEST_TERM:
+        turned = ", which has turned it round" if gain.value < 0 else ""
+        return f"{pathway} has the wrong sign as written: the data give it a gain of {estimate:.3g}{turned}"
+    if gain.identified and gain.interval[0] <= 0 and rejects(1):
+        return f"the data show no effect through {pathway}"
+    if unapplied and rejects(gain.value):
+        return (
+            f"{pathway} has the wrong size: the data give it a gain of {estimate:.3g}, not {gain.value:.3g}"
+        )
+    return ""
+
+
+def _check(fit: PathwayFit, gains: Mapping[Part, Gain], ties: Ties, resized: set[str]) -> Leftover:
+    """Flag a wrong sign, a wrong size or a missing term. Pass only if the data could have shown one.
+
+    `resized` are the parts whose outputs have sizes of their own, which are then no missing terms.
+    """
+    findings = [
+        text
+        for index, (part, gain) in enumerate(gains.items())
+        if gain.estimate is not None and (text := wrong_size(part, gain, True, fit.timing[index]))
+    ]
     free = [driver for driver in fit.model.rerouted if ties[driver] is None]
     usable = [driver for driver in free if gains.get(driver, gains.get(None, Gain())).estimate is not None]
     trials = list(_trials(fit, usable)) if usable else []
+    trials = [trial for trial in trials if trial.factor or not resized & {trial.driver, WHOLE}]
     level = 1 - FALSE_ALARMS / max(1, len(trials))
     found = [
         trial
@@ -73,20 +115,6 @@ def check_leftover(
         outputs = listed(list(dict.fromkeys(trial.output for trial in unseen))[:MOST_FINDINGS])
         return Leftover(UNCHECKED, [f"the data are too noisy to rule out a missing effect on {outputs}"])
     return Leftover(PASSED, [])
-
-
-def _wrong_gains(fit: PathwayFit, gains: Mapping[Part, Gain]) -> Iterator[str]:
-    for index, (part, gain) in enumerate(gains.items()):
-        if gain.estimate is None:
-            continue
-        pathway = f"the pathway of {part}" if part else "the pathway"
-        if gain.interval[1] < 0 and fit.differs(index, 1.0, SMALLEST_TERM):
-            turned = ", which has turned it round" if gain.value < 0 else ""
-            yield f"{pathway} has the wrong sign as written: the data give it a gain of {gain.estimate:.3g}{turned}"
-        elif gain.identified and gain.interval[0] <= 0 and fit.differs(index, 1.0, SMALLEST_TERM):
-            yield f"the data show no effect through {pathway}"
-        elif fit.differs(index, gain.value, SMALLEST_TERM):
-            yield f"{pathway} has the wrong size: the data give it a gain of {gain.estimate:.3g}, not {gain.value:.3g}"
 
 
 def _trials(fit: PathwayFit, drivers: list[str]) -> Iterator[Trial]:

@@ -1,6 +1,6 @@
 """What is learned from the factual data before and after training, as the JSON in `model.record["trust"]`."""
 
-from dataclasses import asdict, replace
+import copy
 from typing import Any, Final
 
 import torch
@@ -9,10 +9,8 @@ from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
 from sci_reroute.errors import ReRouteError
-from sci_reroute.trust.calibration import PathwayFit
-from sci_reroute.trust.columns import Part
-from sci_reroute.trust.findings import Gain, errors_as_json
-from sci_reroute.trust.leftover import check_leftover
+from sci_reroute.trust.calibration import Calibration, calibration_of, rechecked
+from sci_reroute.trust.findings import errors_as_json
 from sci_reroute.trust.replay import replay
 from sci_reroute.trust.sampling import Sample, draw_sample
 from sci_reroute.trust.skill import one_step_errors, response_gap
@@ -38,22 +36,20 @@ def record_of(model: Emulator) -> Record | None:
 def examine(model: Emulator, sample: Sample, device: torch.device, with_outputs: bool) -> Record:
     """All that can be said without training, and without changing the model."""
     record: Record = {"version": VERSION, "summary": summarise(sample)}
-    if isinstance(model, ReRouted) and with_outputs:
-        fit = PathwayFit(model, sample, device, candidates=True)
-        ties = fit.find_ties()
-        gains = fit.judge(ties)
-        record |= {
-            "ties": ties,
-            "gains": _by_driver(model, gains),
-            "leftover": asdict(check_leftover(fit, gains, ties)),
+    if model.rerouted and with_outputs:
+        found = calibration_of(sample, device, calibrate=True).findings
+        record |= found | rechecked(sample, device, found)
+        record["gains"] = {
+            name: gain | {"value": model.gains[name], "outputs": {}} for name, gain in found["gains"].items()
         }
+        record["terms"], record["coefficients"] = [], {}
     return record
 
 
 def before_training(
-    model: Emulator, sample: Sample, held_out: Windows, device: torch.device, calibrate: bool
+    model: Emulator, sample: Sample, held_out: Windows, device: torch.device, calibration: Calibration
 ) -> Record:
-    """Summarise the data, and fit the gains. With `calibrate`, those that the data support are applied."""
+    """Summarise the data, score the starting emulator, and give the model its calibrated pathway."""
     earlier = record_of(model)
     record: Record = {"version": VERSION, "summary": summarise(sample), "skill": {}}
     scored = _scored(held_out, sample)
@@ -65,24 +61,25 @@ def before_training(
             record["skill"]["pretrained"] = one_step_errors(model.backbone, scored, device)
         elif earlier["summary"] == record["summary"] and "pretrained" in earlier["skill"]:
             record["skill"]["pretrained"] = earlier["skill"]["pretrained"]
-        fit = PathwayFit(model, sample, device, candidates=False)
-        record["ties"] = fit.find_ties()
-        gains = fit.judge(record["ties"])
-        if calibrate and _apply(model, gains) and model.entry == "input":
-            # The backbone was run at the old gains, and is a better control at the new ones.
-            gains = PathwayFit(model, sample, device, candidates=False).judge(record["ties"])
-            _apply(model, gains)
+    calibration.pathway.apply(model)
+    record |= copy.deepcopy(calibration.findings)
+    if model.rerouted:
         if earlier is None:
             record["replay"]["response_gap"] = response_gap(model, sample.windows, device)
-        record["gains"] = _by_driver(model, gains)
         for name, gain in (earlier or {}).get("gains", {}).items():
-            if gain["identified"] and not record["gains"][name]["identified"]:
+            if (
+                gain["identified"]
+                and gain["value"] == model.gains[name]
+                and not record["gains"][name]["identified"]
+            ):
                 record["gains"][name] = gain  # Data that cannot tell do not undo those that could.
     record["skill"]["before"] = one_step_errors(model, scored, device)
     return record
 
 
-def after_training(model: Emulator, sample: Sample, held_out: Windows, device: torch.device) -> Record:
+def after_training(
+    model: Emulator, sample: Sample, held_out: Windows, device: torch.device, with_training: bool = True
+) -> Record:
     """Add the trained model's skill and replay and, with its backbone as a control, the leftover check."""
     record = record_of(model)
     if record is None:
@@ -96,11 +93,8 @@ def after_training(model: Emulator, sample: Sample, held_out: Windows, device: t
         "skill": record["skill"] | {"after": one_step_errors(model, _scored(held_out, sample), device)},
         "replay": record.get("replay", {"starting_errors": {}}) | found,
     }
-    record = with_training_replay(record, model, sample, device)
-    if isinstance(model, ReRouted):
-        fit = PathwayFit(model, sample, device, candidates=True)
-        record["leftover"] = asdict(check_leftover(fit, fit.judge(record["ties"]), record["ties"]))
-    return record
+    record = with_training_replay(record, model, sample, device) if with_training else record
+    return record | rechecked(sample, device, record)
 
 
 def with_training_replay(record: Record, model: Emulator, sample: Sample, device: torch.device) -> Record:
@@ -111,20 +105,3 @@ def with_training_replay(record: Record, model: Emulator, sample: Sample, device
 
 def _scored(held_out: Windows, sample: Sample) -> Windows:
     return draw_sample(held_out, max(8, len(sample) // 4)).windows
-
-
-def _apply(model: ReRouted, gains: dict[Part, Gain]) -> bool:
-    """Whether any gain changed. The dict is updated in place, since an accelerated model shares it."""
-    before = dict(model.gains)
-    for part, gain in gains.items():
-        if gain.identified and gain.estimate is not None:
-            value = gain.estimate if gain.supported else 1.0
-            model.gains.update(dict.fromkeys([part] if part else model.rerouted, value))
-    return before != model.gains
-
-
-def _by_driver(model: ReRouted, gains: dict[Part, Gain]) -> dict[str, Any]:
-    return {
-        name: replace(gains[name if name in gains else None], value=value).to_dict()
-        for name, value in model.gains.items()
-    }

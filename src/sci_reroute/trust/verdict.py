@@ -90,6 +90,15 @@ def adds_nothing(found: "Assessment") -> bool:
     return gap is not None and gap < SAME_RESPONSE and rerouted and found.support != EXTRAPOLATED
 
 
+def needs_repair(replay: Replay) -> bool:
+    """Whether a free run fails, or is far worse than the starting emulator's."""
+    worse = (
+        replay.errors[name] / replay.spread[name] > max(CLOSE, MUCH_WORSE * replay.starting_share(name))
+        for name in replay.ranked()
+    )
+    return _failed_output(replay) is not None or any(worse)
+
+
 def _failed_output(replay: Replay) -> str | None:
     """An error near the data's spread is what chaos gives too. It fails only if chaos cannot be the cause."""
     for name in replay.ranked():

@@ -1,0 +1,378 @@
+"""Fits a `Design` to runs, by Gauss-Newton steps on a Bayesian model, and judges it on held-out free runs.
+
+The errors are those of a run that is nudged towards each measurement y by a share K of its error:
+
+    x' = f(x, theta) + K (y' - f(x, theta))
+
+K = 1 is a fit to single steps, which is best where the measurements are exact and the state is complete. A small
+K is a fit to free runs, which measurement noise and lags do not bias (the prediction-error method; Ljung 1999).
+Each K gives a linear and a curved candidate. They are averaged, each by how often it has the best held-out free
+runs in a Bayesian bootstrap of the folds (Yao, Vehtari, Simpson and Gelman 2018).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from sci_reroute.trust.design import Design, Linearised
+from sci_reroute.trust.evidence import Gaussian, Prior, maximise_evidence
+from sci_reroute.trust.outcome import ramp
+from sci_reroute.trust.runs import Runs
+
+NUDGES = (1, 0.3, 0.1, 0.02)
+DRAWS = 32
+BOOTSTRAPS = 400
+TIE = 0.05  # Held-out squared errors that differ by this share are about equally good.
+# In the log of that error, over the number of experiments: blocks of one run say little about other runs.
+CURVES_MUST_GAIN = 0.5
+NEGLIGIBLE = 0.05  # A candidate's weight.
+STRESSED_RUNS = 8
+CHANCE_PERSISTENCE = 1.5
+WRITTEN, RESIZED, OPEN = "written", "resized", "open"
+LOG_ODDS = {WRITTEN: 0.0, RESIZED: 0.0, OPEN: -1.0}
+
+
+@dataclass
+class Hypothesis:
+    """The pathway is right as WRITTEN, needs to be RESIZED, or is OPEN to terms that it lacks.
+
+    Attributes:
+        fitted: its parameters among all of the design's.
+        products: for all of them. See `evidence`.
+    """
+
+    name: str
+    probability: float
+    fitted: np.ndarray
+    products: np.ndarray
+    spread: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.gaussian = self.on(self.products, self.fitted)
+        self.mean = self.mean_on(None)
+
+    def on(self, products: np.ndarray, fitted: np.ndarray) -> Gaussian:
+        kept = np.flatnonzero(np.append(fitted, True))
+        return Gaussian(products[kept][:, kept], self.spread[fitted])
+
+    def mean_on(self, products: np.ndarray | None) -> np.ndarray:
+        mean = np.zeros(len(self.fitted))
+        mean[self.fitted] = (self.gaussian if products is None else self.on(products, self.fitted)).mean
+        return mean
+
+    def draws(self, doubted: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """The `doubted` parameters keep the spread of their prior, and the others make up for them as they can."""
+        rest, drawn = self.fitted & ~doubted, np.where(doubted, normals * self.spread, 0)
+        gaussian = self.on(self.products, rest)
+        made_up = drawn @ self.products[:-1, :-1][:, rest] @ gaussian.covariance()
+        drawn[:, rest] = gaussian.departures(normals[:, rest]) - made_up
+        return self.mean + drawn
+
+
+@dataclass
+class Candidate:
+    """`errors` is (fold, output): held-out squared errors of free runs, in variances of the output.
+
+    `misfit` is their mean without the variance under shuffled drivers. `persistence` is how many of each output's
+    errors are worth one independent error.
+    """
+
+    hypotheses: list[Hypothesis]
+    theta: np.ndarray
+    without_held_out: np.ndarray
+    errors: np.ndarray
+    misfit: np.ndarray
+    persistence: np.ndarray
+
+    @property
+    def score(self) -> float:
+        return float(np.log(self.errors.mean(0)).mean())
+
+
+class Fit:
+    """
+    Args:
+        doubted: parameters that are fitted, but keep their prior's doubt.
+
+    Attributes:
+        theta: the estimate from all the runs.
+        without_held_out: the same from all but the validation data, for an honest replay.
+        hypotheses: of all the candidates, with probabilities that add up to 1.
+        draws: (draw, parameter) departures from `theta`.
+        unexplained: each output's held-out error that is no noise, as a share of its spread.
+    """
+
+    def __init__(self, design: Design, runs: Runs, doubted: np.ndarray, seed: int) -> None:
+        self.design, self.runs, self.rng = design, runs, np.random.default_rng(seed)
+        self.spreads = np.array([design.surveys[name].std or 1 for name in design.outputs])
+        self.fed_back = [design.outputs.index(name) for name in design.model.state]
+        self._stress = self._shuffled_drivers()
+        candidates = list(self._path(np.ones(design.count, bool)))
+        curved = len(candidates)
+        if design.curved.any():
+            candidates += self._path(~design.curved, rival=candidates)
+
+        bootstrap = self.rng.dirichlet(np.ones(runs.folds), BOOTSTRAPS)
+        scores = np.array([np.log(bootstrap @ each.errors).mean(1) for each in candidates])
+        scores[:curved] += CURVES_MUST_GAIN / runs.experiments
+        weights = ramp(softmax(-scores / TIE, axis=0).mean(1), NEGLIGIBLE)
+        self.theta = weights @ [each.theta for each in candidates]
+        self.without_held_out = weights @ [each.without_held_out for each in candidates]
+        # With a complete state, some K makes the errors independent. What none does is the model's own fault.
+        systematic = (
+            1 - CHANCE_PERSISTENCE / np.min([each.persistence for each in candidates], axis=0)
+        ).clip(min=0)
+        shares = np.sqrt(systematic * candidates[weights.argmax()].misfit)
+        self.unexplained = dict(zip(design.outputs, shares.tolist(), strict=True))
+        self.hypotheses = [
+            hypothesis
+            for candidate, weight in zip(candidates, weights, strict=True)
+            for hypothesis in _doubting_sizes(candidate.hypotheses, weight)
+        ]
+        ends = np.round(np.cumsum([0, *(each.probability for each in self.hypotheses)]) * DRAWS).astype(int)
+        normals = np.split(_even_normals(self.rng, doubted | design.held), ends[1:-1])
+        pairs = zip(self.hypotheses, normals, strict=True)
+        self.draws = (
+            np.concatenate([each.draws(doubted | design.held, z) for each, z in pairs if len(z)]) - self.theta
+        )
+
+    def estimate(self, functional: np.ndarray) -> tuple[float, float]:
+        """The mean and standard deviation of a weighted sum of the parameters."""
+        probability = np.array([each.probability for each in self.hypotheses])
+        means = np.array([each.mean @ functional for each in self.hypotheses])
+        variances = [
+            (own := functional[each.fitted]) @ each.gaussian.covariance() @ own for each in self.hypotheses
+        ]
+        mean = probability @ means
+        return float(mean), float(np.sqrt(probability @ (variances + (means - mean) ** 2)))
+
+    def _path(self, kept: np.ndarray, rival: list[Candidate] | None = None) -> Iterator[Candidate]:
+        """From single steps to free runs, each fit starting from the last, for as long as it might pay."""
+        design, runs = self.design, self.runs
+        fitted = kept & ~design.held
+        prior, theta = design.prior.select(fitted), np.zeros(design.count)
+        fields, noise, best = runs.fields, (0.3 * design.scales) ** 2, np.inf
+        exact = design.is_linear and np.isfinite(runs.measured).all()
+        for nudge in NUDGES if runs.keys else NUDGES[:1]:
+            for _ in range(2 + (not design.is_linear) if nudge < 1 else 1 if exact else 6):
+                sequential = nudge < 1 or not np.isfinite(runs.measured).all()
+                step = design.linearise(fields, theta, runs.keys if sequential else [])
+                by_fold, held_out, counts = self._products(step, fields, theta, kept, nudge)
+                among = np.flatnonzero(np.append(fitted[kept], True))
+                own = by_fold if len(among) == by_fold.shape[-1] else by_fold[..., among[:, None], among]
+                prior, mean, noise, squares = self._solve(own, counts, prior, noise, 3 if nudge == 1 else 1)
+                moved = np.zeros(design.count)
+                moved[fitted] = mean - theta[fitted]
+                moved /= np.abs(moved[design.sizes.stop :]).max(initial=1)  # A `Between` saturates.
+                if sequential:
+                    fields = fields | self._states(step, fields, moved, nudge)
+                theta = theta + moved
+            candidate = self._judge(by_fold, held_out, noise, squares, prior, kept)
+            yield candidate
+            hopeless = rival and np.log(candidate.errors.mean(0) / rival[0].errors.mean(0)).mean() > 1
+            if hopeless or candidate.score > best + 0.05 or candidate.errors.max() < 1e-10:
+                return
+            best = min(best, candidate.score)
+
+    def _products(
+        self,
+        step: Linearised,
+        fields: dict[str, np.ndarray],
+        theta: np.ndarray,
+        kept: np.ndarray,
+        nudge: float,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[X y]'[X y] for each fold and output, and for each output of the validation data. Also their rows."""
+        runs, size = self.runs, kept.sum() + 1
+        by_fold = np.empty((runs.folds, len(runs.outputs), size, size))
+        held_out, counts = np.zeros(by_fold.shape[1:]), np.zeros(len(runs.outputs))
+        silent = self.design.at_a_bound(step.predicted, runs.targets)
+        for fold in range(runs.folds):
+            index, going = runs.index[:, runs.fold == fold], runs.going[:, runs.fold == fold]
+            slopes = step.slopes(index, kept)
+            affine = np.concatenate([slopes, (step.predicted[index] - slopes @ theta[kept])[..., None]], -1)
+            if silent.any():
+                affine[silent[index]] = 0
+                affine[..., -1] += np.where(silent, self.design.bounded(step.predicted), 0)[index]
+            self._propagate(affine, step, fields, index, nudge)
+            affine[..., -1] = runs.targets[index] - affine[..., -1]
+            for output in range(len(runs.outputs)):
+                known = going & np.isfinite(runs.targets[index, output])
+                rows = affine[:, :, output][known]
+                by_fold[fold, output] = rows.T @ rows
+                counts[output] += len(rows)
+                if len(rows := rows[runs.held_out[index][known]]):
+                    held_out[output] += rows.T @ rows
+        return by_fold, held_out, counts.clip(min=1)
+
+    def _propagate(
+        self,
+        affine: np.ndarray,
+        step: Linearised,
+        fields: dict[str, np.ndarray],
+        index: np.ndarray,
+        nudge: float,
+    ) -> np.ndarray:
+        """Add to each step's (step, run, output, column) prediction what it inherits from the one before.
+
+        The last column is the constant. Returns how far the run's state is from the one in `fields`.
+        """
+        runs, count = self.runs, len(self.fed_back)
+        about, measured = runs.stacked(fields)[index], runs.measured[index]
+        apart = np.zeros(about.shape)
+        if not step.by_state.size:
+            return apart
+        # At first a run knows its state from few measurements, and so takes more from each.
+        seen = np.isfinite(measured)
+        taken = seen * np.maximum(nudge, 1 / seen.cumsum(0).clip(min=1))
+        pull, by_state = taken * np.nan_to_num(measured), step.by_state[index]
+        state = np.zeros((*about.shape[1:], affine.shape[-1]))
+        state[..., -1] = about[0]
+        for time in range(1, len(index)):
+            latest = affine[time - 1][:, self.fed_back] * (1 - taken[time, ..., None])
+            latest[..., -1] += pull[time]
+            state = np.concatenate([latest, state[:, :-count]], 1)
+            departure = state.copy()
+            departure[..., -1] -= about[time]
+            apart[time] = departure[..., -1]
+            affine[time] += by_state[time] @ departure
+        return apart
+
+    def _states(
+        self, step: Linearised, fields: dict[str, np.ndarray], moved: np.ndarray, nudge: float
+    ) -> dict[str, np.ndarray]:
+        """The nudged run's states once theta has `moved`, to linearise about next."""
+        runs = self.runs
+        predicted = self.design.bounded(step.predicted + step.change(moved))
+        apart = self._propagate(predicted[runs.index][..., None], step, fields, runs.index, nudge)
+        states = runs.stacked(fields)
+        states[runs.index[runs.going]] += apart[runs.going]
+        found = [self.design.surveys[self.design.names[key]] for key in runs.keys]
+        states = np.nan_to_num(states).clip([x.low - x.std for x in found], [x.high + x.std for x in found])
+        return dict(zip(runs.keys, states.T.copy(), strict=True))
+
+    def _solve(
+        self, by_fold: np.ndarray, counts: np.ndarray, prior: Prior, noise: np.ndarray, rounds: int
+    ) -> tuple[Prior, np.ndarray, np.ndarray, np.ndarray]:
+        """The prior, theta, and each output's noise variance and mean squared error.
+
+        Errors that go together are worth less than their number. So the noise variance is the larger of their mean
+        square and what the scatter of the folds' gradients implies, as in a cluster-robust standard error.
+        """
+        total = by_fold.sum(0)
+        for _ in range(rounds):
+            weighted = np.tensordot(by_fold, 1 / noise, (1, 0))
+            prior, fit = maximise_evidence(whole := weighted.sum(0), prior, 5)
+            refits = [np.append(-Gaussian(whole - each, fit.spread).mean, 1) for each in weighted]
+            outside = (by_fold @ np.array(refits)[:, None, :, None])[..., 0]
+            inside, covariance = by_fold @ np.append(-fit.mean, 1), fit.covariance()
+            scatter = ((outside[..., :-1] @ covariance) * inside[..., :-1]).sum((0, 2))
+            freedom = (total[:, :-1, :-1] * covariance).sum((1, 2))
+            squares = inside.sum(0) @ np.append(-fit.mean, 1) / np.maximum(counts - freedom / noise, 1)
+            least = np.maximum(1e-12 * total[:, -1, -1] / counts, self.design.rounding**2)
+            noise = np.max([scatter / freedom.clip(min=1e-300), squares, least], axis=0)
+        prior, fit = maximise_evidence(np.tensordot(total, 1 / noise, (0, 0)), prior, 3)
+        return prior, fit.mean, noise, np.maximum(squares, least)
+
+    def _judge(
+        self,
+        by_fold: np.ndarray,
+        held_out: np.ndarray,
+        noise: np.ndarray,
+        squares: np.ndarray,
+        prior: Prior,
+        kept: np.ndarray,
+    ) -> Candidate:
+        design, where = self.design, np.flatnonzero(np.append(kept, True))
+
+        def widened(products: np.ndarray) -> np.ndarray:
+            wide = np.zeros((design.count + 1,) * 2)
+            wide[where[:, None], where] = np.tensordot(products, 1 / noise, (0, 0))
+            return wide
+
+        fitted, whole, spread = kept & ~design.held, widened(by_fold.sum(0)), design.prior.spread
+        spread[fitted] = prior.spread
+        masks = {OPEN: fitted, RESIZED: fitted & ~design.added, WRITTEN: fitted & ~design.added}
+        masks[WRITTEN][design.sizes] = False
+        hypotheses, evidence = [], []
+        for name, mask in masks.items():
+            if name == RESIZED or (mask != masks[RESIZED]).any():
+                hypotheses.append(Hypothesis(name, 0, mask, whole, spread))
+                eta = prior.eta[prior.loadings[mask[fitted]].any(0)]
+                evidence.append(hypotheses[-1].gaussian.log_evidence - eta @ eta / 2 + LOG_ODDS[name])
+        for each, probability in zip(hypotheses, softmax(evidence), strict=True):
+            each.probability = probability
+        weights = ramp(softmax(evidence))
+
+        def mean_on(products: np.ndarray | None) -> np.ndarray:
+            return sum(
+                weight * each.mean_on(products)
+                for weight, each in zip(weights, hypotheses, strict=True)
+                if weight
+            )
+
+        refits = np.array([mean_on(whole - widened(each)) for each in by_fold])
+        unseen = mean_on(whole - widened(held_out) if held_out.any() else None)
+        errors, variance = self._held_out_errors(refits)
+        return Candidate(
+            hypotheses, mean_on(None), unseen, errors + variance, errors.mean(0), noise / squares
+        )
+
+    def _held_out_errors(self, refits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each fold's free runs under the fit without it, and the jackknife variance of runs on shuffled drivers.
+
+        A what-if moves drivers apart. A model may replay its data and yet be wild there, which only its variance shows.
+        """
+        runs, (starts, drivers) = self.runs, self._stress
+        steps, count = runs.index.shape
+        own = runs.index[np.arange(len(starts)).clip(max=steps - 1)]
+
+        def beside(rows: np.ndarray) -> np.ndarray:
+            return np.concatenate([own, np.tile(rows, runs.folds)], 1)
+
+        setting = self.design.setting(
+            refits[np.append(runs.fold, np.arange(runs.folds).repeat(starts.shape[1]))]
+        )
+        with np.errstate(all="ignore"):
+            predicted = runs.free_run(
+                lambda fields: self.design.step(fields, setting),
+                beside(starts),
+                {name: beside(rows) for name, rows in drivers.items()},
+            )
+            known = runs.going[..., None] & np.isfinite(runs.targets[runs.index])
+            squares = np.where(known, (predicted[:steps, :count] - runs.targets[runs.index]) ** 2, 0).sum(0)
+            errors = np.array([squares[runs.fold == fold].sum(0) for fold in range(runs.folds)])
+            errors *= runs.folds / known.sum((0, 1)).clip(min=1)
+            stressed = predicted[:, count:].reshape(len(starts), runs.folds, -1, len(runs.outputs))
+            variance = (runs.folds - 1) * stressed.var(1).mean((0, 1))
+        errors, variance = (
+            np.nan_to_num(x / self.spreads**2, nan=1e30).clip(1e-14, 1e30) for x in (errors, variance)
+        )
+        return errors, variance
+
+    def _shuffled_drivers(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The (step, run) rows of runs as long as the data's, in which each driver comes from elsewhere."""
+        runs, count = self.runs, STRESSED_RUNS if self.runs.keys else 25 * STRESSED_RUNS
+        starts, *others = (
+            (self.rng.choice(runs.index[0], count) + np.arange(runs.longest)[:, None]) % len(runs)
+            for _ in range(1 + len(runs.drivers))
+        )
+        return starts, dict(zip(runs.drivers, others, strict=True))
+
+
+def _doubting_sizes(hypotheses: list[Hypothesis], weight: float) -> Iterator[Hypothesis]:
+    """For intervals, no pathway is known to be exact: the probability of that goes to RESIZED."""
+    exact = sum(each.probability for each in hypotheses if each.name == WRITTEN)
+    for each in hypotheses:
+        if weight and each.name != WRITTEN:
+            yield replace(each, probability=weight * (each.probability + exact * (each.name == RESIZED)))
+
+
+def _even_normals(rng: np.random.Generator, leading: np.ndarray) -> np.ndarray:
+    """Standard normals with a mean square of exactly 1. The `leading` ones matter most, and are also orthogonal."""
+    normals = rng.standard_normal((DRAWS, len(leading)))
+    some = np.flatnonzero(leading)[:DRAWS]
+    normals[:, some] = np.linalg.qr(normals[:, some])[0]
+    return normals / np.sqrt((normals**2).mean(0))
