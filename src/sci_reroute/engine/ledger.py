@@ -278,7 +278,10 @@ def hash_file(path: Path) -> str:
 def _lack_of_room(error: Exception) -> str | None:
     if isinstance(error, OSError):
         return error.strerror if error.errno in NO_ROOM else None
-    return "torch.save failed as it does on a full disk" if "unexpected pos" in str(error) else None
+    from_torch = any(
+        words in str(error) for words in ("unexpected pos", "iostream error", "file write failed")
+    )
+    return "torch.save failed as it does on a full disk" if from_torch else None
 
 
 def move_aside(path: Path) -> str:
