@@ -47,7 +47,7 @@ def test_a_range_a_scale_and_bounds_reach_the_model(tmp_path):
             "where": {"k": {"between": [0.5, 1.5]}},
             "entry": "scale",
         },
-        training={"updates": 200, "baseline": False, "calibrate": False},
+        training={"updates": 200, "baseline": False},
         queries={"more": {"set": {"dose": 3}}},
     )
     result = reroute("run", job)
@@ -69,3 +69,27 @@ def test_a_range_a_scale_and_bounds_reach_the_model(tmp_path):
 def test_mistakes_in_them_are_named(tmp_path, sections, message):
     with pytest.raises(rr.ReRouteError, match=message):
         reroute("check", write_job(tmp_path, **sections))
+
+
+def test_check_says_nothing_that_the_run_takes_back(tmp_path):
+    queries = {"near": {"set": {"b": "b"}}, "far": {"set": {"b": 3}}}
+    wrong = JOB["pathway"] | {"where": {"k": 1.5}}
+    job = write_job(tmp_path, pathway=wrong, queries=queries, training={"horizon": 3, "updates": 4})
+    before, after = (reroute(command, job, statuses=(0, 3))["queries"] for command in ("check", "run"))
+    for name in queries:
+        checked, ran = before[name]["assessment"], after[name]["assessment"]
+        assert checked["drivers"] == ran["drivers"] and set(checked["reasons"]) <= set(ran["reasons"])
+        assert checked["verdict"] is None and checked["gain"]["estimate"] is None
+    assert "At best" in before["far"]["text"] and "At best" not in before["near"]["text"]
+
+
+def test_the_interval_is_in_the_csv_and_the_terminal(tmp_path):
+    job = write_job(tmp_path, queries={"high": {"set": {"b": 2}}})
+    result = reroute("run", job)
+    table, answer = table_of(result), result["queries"]["high"]
+    moved = table[table["x_effect [K]"] != 0]
+    assert (moved["x_effect_low [K]"] < moved["x_effect [K]"]).all()
+    assert (moved["x_effect [K]"] < moved["x_effect_high [K]"]).all()
+    low, high = answer["mean_interval"]["x"]
+    assert low < answer["mean_effect"]["x"] < high
+    assert f"90% interval: {low:+.3g} to {high:+.3g} K" in " ".join(invoke("run", job).stdout.split())

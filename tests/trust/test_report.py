@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
@@ -157,11 +158,13 @@ def test_the_page_opens_with_the_answer_and_plots_measurements_only_if_it_may(an
 
 
 def test_each_run_is_summarised_over_its_own_steps():
-    effect = xr.DataArray([[0, 1, 3, 5], [0, 1, None, None]], dims=BOTH, name="x").astype(float)
-    interval = xr.concat([effect - 3, effect + 1], xr.DataArray(["low", "high"], dims="bound"))
-    found = summarise(effect, interval.transpose(..., "bound"))
+    effect = xr.Dataset({"x": (BOTH, [[0, 1, 3, 5], [0, 1, np.nan, np.nan]])})
+    margins = xr.DataArray([-3, 1], {"bound": ["low", "high"]})
+    found = summarise(effect, lambda reduce: reduce(effect) + margins)["x"]
     assert (found.mean.value, found.end.value, found.end.bounds) == (2, 3, (0, 4))
     assert (
         found.sentence()
         == "x would be 2 higher on average (90% interval: -1 to +3, so it could go either way)."
     )
+    unbounded = summarise(effect, lambda reduce: reduce(effect) + np.inf * margins)["x"]
+    assert "unbounded, so it could go either way" in unbounded.sentence()

@@ -51,13 +51,13 @@ def assess(
     stepless = steps is None and trajectories.length <= model.origin + model.lead
     forcing = Forcing(model, trajectories, do, 1 if stepless else steps, start, ragged=steps is None)
     if (known := record.record_of(model)) is not None:
-        return assess_query(forcing, known, _gains(model))
+        return assess_query(forcing, known, dict(model.gains))
     windows, complete = _any_windows(model, trajectories)
     with running(model, device) as device, _trial_reference(model):
         sample = draw_sample(windows, sample_size(trajectories))
         if isinstance(model, ReRouted):
             _settle_reference(model, windows, complete, device)
-        return assess_query(forcing, record.examine(model, sample, device, complete), _gains(model))
+        return assess_query(forcing, record.examine(model, sample, device, complete), dict(model.gains))
 
 
 def before_training(
@@ -77,9 +77,8 @@ def before_training(
     sample, scored = _bounded(model, data, validation, most_windows)
     ranks = Ranks()
     with running(model, device or ranks.device) as device:
-        if isinstance(model, ReRouted):
-            choose_reference(model, sample.windows, device)
-            model.check(sample.windows.batch(slice(1), device).first_inputs())
+        choose_reference(model, sample.windows, device)
+        model.check(sample.windows.batch(slice(1), device).first_inputs())
         calibration = calibration_of(sample, device, calibrate)
         keep_record(model, record.before_training(model, sample, scored, device, calibration), ranks)
 
@@ -112,7 +111,7 @@ class Assessor:
     def __init__(self, rollout: WatchedRollout, seed: int) -> None:
         self.forcing, self.extremes = rollout.forcing, rollout.extremes
         self.members, self.seed = len(rollout.members), seed
-        self.record, self.gains = record.record_of(rollout.model), _gains(rollout.model)
+        self.record, self.gains = record.record_of(rollout.model), dict(rollout.model.gains)
 
     def __call__(self) -> Assessment:
         left = find_excursions(self.extremes, self.record["summary"]) if self.record else []
@@ -140,7 +139,9 @@ class Assessor:
             own = getattr(model.pathway, "__name__", type(model.pathway).__name__)
             kind = model.pathway.kind if isinstance(model.pathway, BuiltIn) else own
             facts["Reference"] = ", ".join(f"{name} = {value}" for name, value in pinned.items())
-            facts["Pathway"] = f"{kind}, added to the {model.entry}"
+            facts["Pathway"] = f"{kind}, " + (
+                "as a scale" if model.entry == "scale" else f"added to the {model.entry}"
+            )
         if self.record:
             summary = self.record["summary"]
             facts["Training data"] = f"trajectories: {summary['trajectories']:,}, times: {summary['times']:,}"
@@ -150,10 +151,6 @@ class Assessor:
         )
         facts["Hash of the data and query"] = forcing.fingerprint[:16]
         return facts | {"Software": f"sci-reroute {version('sci-reroute')}, torch {torch.__version__}"}
-
-
-def _gains(model: Emulator) -> dict[str, float]:
-    return dict(model.gains) if isinstance(model, ReRouted) else {}
 
 
 def _any_windows(model: Emulator, data: Trajectories) -> tuple[Windows, bool]:

@@ -16,6 +16,7 @@ from sci_reroute.api.repair import repair
 from sci_reroute.api.without_descent import install, polynomial_to_solve
 from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.data.layout import describe_layout, trajectories_for
+from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.data.windows import Windows, find_windows
 from sci_reroute.engine.checkpoints import Checkpoints, training_folder
 from sci_reroute.engine.loss import Objective, Penalty, RolloutLoss
@@ -29,7 +30,9 @@ from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Precision, accelerate
 from sci_reroute.trust import record
 from sci_reroute.trust.calibration import calibration_of
-from sci_reroute.trust.sampling import draw_sample, sample_size
+from sci_reroute.trust.sampling import Sample, draw_sample, sample_size
+
+UPDATES = 1000
 
 
 def finetune(
@@ -37,7 +40,7 @@ def finetune(
     data: xr.Dataset,
     horizon: int = 1,
     *,
-    updates: int = 1000,
+    updates: int = UPDATES,
     lr: float | None = None,
     batch_size: int | None = None,
     optimizer: str | None = None,
@@ -97,7 +100,7 @@ def finetune(
     recipe = Recipe(
         updates=updates if parameters else 0,
         lr=DEFAULT_LR.get(optimizer, 1.0) if lr is None else lr,
-        batch_size=(16 if trajectories.space else 128) if batch_size is None else batch_size,
+        batch_size=_batch_size(trajectories, batch_size),
         optimizer=optimizer,
         seed=seed,
     )
@@ -122,8 +125,7 @@ def finetune(
         )
         settings = {"calibrate": calibrate}
         checkpoints = None if ledger is None else Checkpoints(ledger, trainer, starting_weights, settings)
-        size = sample_size(trajectories, updates * recipe.batch_size * horizon)
-        sample = draw_sample(windows, size)
+        sample = sample_to_examine(windows, updates, batch_size)
         examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
@@ -158,6 +160,16 @@ def finetune(
     history = pd.DataFrame(trainer.history).set_index("update")
     history.attrs["best_update"] = trainer.best_update
     return history
+
+
+def sample_to_examine(windows: Windows, updates: int = UPDATES, batch_size: int | None = None) -> Sample:
+    """A small share of the work of training."""
+    work = updates * _batch_size(windows.data, batch_size) * windows.horizon
+    return draw_sample(windows, sample_size(windows.data, work))
+
+
+def _batch_size(data: Trajectories, given: int | None) -> int:
+    return (16 if data.space else 128) if given is None else given
 
 
 def _counts_twice(loss: RolloutLoss, windows: Windows) -> bool:

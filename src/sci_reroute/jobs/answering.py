@@ -147,8 +147,7 @@ class Question:
                 title=self._in_words(),
                 provenance=provenance,
             )
-        intervals = answer.interval or {}
-        ours = {str(key): summarise(values, intervals.get(key)) for key, values in answer.effect.items()}
+        ours = summarise(answer.effect, answer.interval_of)
         return {
             "assessment": answer.assessment.to_dict(),
             "verdict": answer.assessment.verdict,
@@ -159,9 +158,9 @@ class Question:
             "sweep": {dim: labels.values.tolist() for dim, labels in self.sweep.items()},
             "units": {name: str(values.attrs.get("units", "")) for name, values in answer.effect.items()},
             "mean_effect": {key: _as_json(summary.mean.value) for key, summary in ours.items()},
-            "mean_interval": {key: _as_json(summary.mean.interval) for key, summary in ours.items()},
+            "mean_interval": {key: _as_json(summary.mean.interval()) for key, summary in ours.items()},
             "baseline_mean_effect": baseline
-            and {str(key): _as_json(summarise(values).mean.value) for key, values in baseline.effect.items()},
+            and {key: _as_json(each.mean.value) for key, each in summarise(baseline.effect).items()},
         }
 
     def _roll_out(self, model: Emulator, path: Path) -> Answer:
@@ -216,8 +215,8 @@ def _complete_samples(model: Emulator, data: Trajectories) -> np.ndarray | None:
     return complete
 
 
-def _as_json(values: np.ndarray | None) -> Any:
-    return None if values is None else np.ma.masked_invalid(values).tolist()
+def _as_json(values: xr.DataArray | None) -> Any:
+    return None if values is None else np.ma.masked_invalid(values.values).tolist()
 
 
 def _select(data: xr.Dataset, labels: list[str]) -> xr.Dataset:

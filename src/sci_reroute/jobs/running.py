@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sci_reroute.api.assess import assess
-from sci_reroute.api.finetune import finetune
+from sci_reroute.api.finetune import finetune, sample_to_examine
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.windows import find_windows
 from sci_reroute.engine.ledger import key_of
@@ -19,19 +19,22 @@ from sci_reroute.jobs.origin import Origin
 from sci_reroute.jobs.probing import behaves_as_recorded, record_behaviour
 from sci_reroute.jobs.schema import SHARED_BY_ALL_TRAINING, Job
 from sci_reroute.jobs.study import Study, source_key
-from sci_reroute.trust import record
+from sci_reroute.trust import USE_WITH_CARE, record
+from sci_reroute.trust.assessment import Assessment
 from sci_reroute.trust.query import assess_fit
-from sci_reroute.trust.sampling import draw_sample, sample_size
+from sci_reroute.trust.verdict import doubts_about_query
+from sci_reroute.trust.wording import as_text, sentence
 
 
 def check_job(job: Job, origin: Origin) -> dict[str, Any]:
-    study = Study(job, origin)
+    """Says only what the run will find too. So it examines the very same sample, and fits nothing."""
+    study, training = Study(job, origin), job.training
     questions = _questions(study)
     # Queries may bring their own data, but are judged against those that the model will be trained on.
     with running(study.model) as device:
-        windows = find_windows(study.model, study.trajectories, 1, skip_missing=True)
-        sample = draw_sample(windows, sample_size(study.trajectories))
-        study.model.record[record.KEY] = record.examine(study.model, sample, device, True)
+        windows = find_windows(study.model, study.trajectories, training.horizon or 1, training.skip_missing)
+        sample = sample_to_examine(windows, **training.given("updates", "batch_size"))
+        study.model.record[record.KEY] = record.examine(study.model, sample, device, with_outputs=False)
     assessments = {name: question.assess(study.model) for name, question in questions.items()}
     if not assessments:  # The data alone still show how entangled the drivers are.
         assessments["(none)"] = assess(study.model, study.data)
@@ -42,11 +45,23 @@ def check_job(job: Job, origin: Origin) -> dict[str, Any]:
         "state": list(emulator.state),
         "drivers": list(emulator.drivers),
         "diagnostics": list(emulator.diagnostics),
-        "queries": {
-            name: {"assessment": assessment.to_dict(), "text": str(assessment)}
-            for name, assessment in assessments.items()
-        },
+        "queries": {name: _before_training(assessment) for name, assessment in assessments.items()},
     }
+
+
+def _before_training(found: Assessment) -> dict[str, Any]:
+    """With no verdict, and no word on the pathway, since the run may yet correct it."""
+    doubts = [sentence(doubt) for doubt in doubts_about_query(found)]
+    opening = (
+        f'No verdict until the run. At best it will be "{USE_WITH_CARE}":'
+        if doubts
+        else "No verdict until the run. So far nothing speaks against it."
+    )
+    details = {
+        subject: lines for subject, lines in found.sections().items() if subject not in ("Also", "Pathway")
+    }
+    unsaid = {"verdict": None, "headline": opening, "reasons": doubts, "changes": []}
+    return {"assessment": found.to_dict() | unsaid, "text": as_text({opening: doubts} | details)}
 
 
 def run_job(job: Job, origin: Origin, out: Path | None = None, keep_data: bool = False) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from sci_reroute.report.drawing import (
     positions,
     with_units,
 )
-from sci_reroute.report.summary import BOUND, LATITUDES, over_space
+from sci_reroute.report.summary import BOUND, LATITUDES, Summary, over_space
 from sci_reroute.trust.sampling import evenly
 from sci_reroute.trust.sensitivity import ERROR, at_end
 
@@ -34,7 +34,7 @@ class Series:
     colour: str
     effect: xr.DataArray
     dashed: bool = False
-    interval: xr.DataArray | None = None
+    summary: Summary | None = None  # For its intervals.
 
 
 class EffectFigures:
@@ -93,8 +93,7 @@ class EffectFigures:
 
         def curve(effect: xr.DataArray) -> xr.DataArray:
             values = self._reduce(effect, fixed)
-            values = values if dim == TIME else at_end(values)
-            return values.sortby(dim) if dim in values.coords and values[dim].dtype.kind in "fiu" else values
+            return _sorted(values if dim == TIME else at_end(values), dim)
 
         for series in self.series:
             values = curve(series.effect)
@@ -111,11 +110,11 @@ class EffectFigures:
             counts = values.count([each for each in values.dims if each != dim])
             if series is self.series[0] and dim == TIME and counts[-1] < counts.max():
                 notes.append("Runs differ in length, so fewer count at later times.")
-            if series.interval is not None and not self.rms:
-                bounds = curve(series.interval)
-                bounds = bounds.mean([each for each in bounds.dims if each not in (dim, BOUND)])
+            if (bounds := self._interval(series, dim, fixed)) is not None:
                 low, high = bounds.transpose(BOUND, dim).values
-                axes.fill_between(x, low, high, color=series.colour, alpha=0.18, linewidth=0)
+                axes.fill_between(
+                    positions(bounds[dim]), low, high, color=series.colour, alpha=0.18, linewidth=0
+                )
                 notes.append("The shading is the 90% interval.")
             elif series is self.series[0] and values.sizes[among] > 1:
                 runs = values.mean([each for each in values.dims if each not in (dim, among)])
@@ -135,6 +134,15 @@ class EffectFigures:
         kind = "Root mean square over space of the effect" if self.rms else "Mean effect"
         when = " at the end of each run" if self.timed and dim != TIME else ""
         return picture(axes.figure, " ".join([f"{kind} on {self.name}{when}{self._where(fixed)}.", *notes]))
+
+    def _interval(self, series: Series, dim: str, fixed: dict[Any, int]) -> xr.DataArray | None:
+        if series.summary is None or self.rms:
+            return None
+        estimate = series.summary.curve if dim == TIME else series.summary.end or series.summary.mean
+        bounds = estimate.interval()
+        if bounds is None or np.isinf(bounds).any():
+            return None
+        return _sorted(bounds.isel(fixed, missing_dims="ignore"), dim)
 
     def _profile(self, dim: str) -> Picture:
         axes, fixed = new_axes(), self._slice([dim])
@@ -245,3 +253,7 @@ class EffectFigures:
             axes.figure.legend(
                 loc="outside upper center", ncols=len(labels), columnspacing=1, handlelength=1.5
             )
+
+
+def _sorted(values: xr.DataArray, dim: str) -> xr.DataArray:
+    return values.sortby(dim) if dim in values.coords and values[dim].dtype.kind in "fiu" else values

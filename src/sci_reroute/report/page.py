@@ -1,7 +1,7 @@
 """One self-contained HTML page for an answer. It holds no script, and fetches nothing."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import jinja2
@@ -12,7 +12,7 @@ from sci_reroute.report import drawing
 from sci_reroute.report.effects import MOST_VALUES, EffectFigures, Series
 from sci_reroute.report.evidence import skill_table, support_pictures
 from sci_reroute.report.replay import replay_pictures, replay_table
-from sci_reroute.report.summary import signed, summarise
+from sci_reroute.report.summary import Summary, signed, summarise
 from sci_reroute.trust import DO_NOT_USE, USE, USE_WITH_CARE
 from sci_reroute.trust.assessment import Assessment
 from sci_reroute.trust.sensitivity import Sensitivity
@@ -34,6 +34,7 @@ class Result(Protocol):
     def effect(self) -> xr.Dataset: ...
     @property
     def assessment(self) -> Assessment: ...
+    def interval_of(self, reduce: Callable[[xr.Dataset], xr.Dataset]) -> xr.Dataset | None: ...
 
 
 def render_page(
@@ -52,23 +53,28 @@ def render_page(
         str(name): str(values.attrs.get("units", "")) for name, values in answer.factual.data_vars.items()
     }
     extra = [drawing.picture(figure, str(caption), wide=True) for caption, figure in (figures or {}).items()]
-    effects, summaries, replays = {}, [], []
+    drawn = names if all(answer.effect.sizes.values()) else []
+    summaries = (
+        summarise(answer.effect[drawn], answer.interval_of, MOST_VALUES)
+        if drawn and assessment.queried
+        else {}
+    )
+    effects, replays = {}, []
     with drawing.style():
-        for name in names if all(answer.effect.sizes.values()) else ():
+        for name in drawn:
             if measurements is not None and name in measurements:
                 replays += replay_pictures(answer.factual[name], measurements[name])
             if assessment.queried:
-                series = _series(name, answer, baseline, truth)
+                series = _series(summaries[name], answer, baseline, truth)
                 scaled = None if sensitivity is None else sensitivity.effects.get(name)
                 effects[name] = EffectFigures(series, answer.factual[name], scaled).rows()
-                summaries.append(summarise(series[0].effect, series[0].interval, MOST_VALUES))
         support = support_pictures(assessment)
     told = ("Also", "Replay", "Pathway")  # Those that the page gives in its own way, further up.
     return _templates.get_template("page.html").render(
         title=title or _question(assessment),
         assessment=assessment,
         tone=TONES[assessment.verdict],
-        summaries=summaries,
+        summaries=list(summaries.values()),
         signed=signed,
         effects=effects,
         baseline=baseline is not None,
@@ -107,10 +113,14 @@ def _chosen(effect: xr.Dataset, variables: Sequence[str] | None) -> list[str]:
     return names
 
 
-def _series(name: str, answer: Result, baseline: Result | None, truth: xr.Dataset | None) -> list[Series]:
+def _series(
+    summary: Summary, answer: Result, baseline: Result | None, truth: xr.Dataset | None
+) -> list[Series]:
+    name = summary.name
     effect = answer.effect[name]
-    label, intervals = "ReRoute" if answer.assessment.gains else "Emulator", answer.interval
-    series = [Series(label, drawing.OURS, effect, interval=None if intervals is None else intervals[name])]
+    series = [
+        Series("ReRoute" if answer.assessment.gains else "Emulator", drawing.OURS, effect, summary=summary)
+    ]
     if baseline is not None and name in baseline.effect:
         series.append(
             Series("Baseline", drawing.BASELINE, _matched(baseline.effect[name], effect, "baseline"))

@@ -1,8 +1,9 @@
 """An answer in a few numbers and sentences, for the top of a report and for the terminal."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import xarray as xr
@@ -17,12 +18,16 @@ BOUND = "bound"
 LATITUDES = ("lat", "latitude")
 
 
+Reduce = Callable[[xr.DataArray], xr.DataArray]
+IntervalOf = Callable[[Callable[[xr.Dataset], xr.Dataset]], xr.Dataset | None]
+
+
 @dataclass(frozen=True)
 class Estimate:
-    """An average effect, and the `interval` (low, high) about it. Each is over the sweep, if there is one."""
+    """An average effect, over the sweep if there is one. `interval` runs more members, so it waits to be called."""
 
-    value: np.ndarray
-    interval: np.ndarray | None
+    value: xr.DataArray
+    interval: Callable[[], xr.DataArray | None]
 
     @property
     def ends(self) -> tuple[float, float] | None:
@@ -30,7 +35,8 @@ class Estimate:
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        return None if self.interval is None else _ends(self.interval)
+        interval = self.interval()
+        return None if interval is None else _ends(interval)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Summary:
     Attributes:
         mean: over each run's own steps, and then over runs.
         end: at each run's last time, if there are several times.
+        curve: over runs, at each time.
         size: the mean of its absolute value, which is larger than `mean` where rises and falls cancel.
     """
 
@@ -47,6 +54,7 @@ class Summary:
     units: str
     mean: Estimate
     end: Estimate | None
+    curve: Estimate
     size: Estimate
 
     @property
@@ -79,34 +87,60 @@ class Summary:
         return f"{number(abs(value))} {self.units}".strip()
 
 
-def summarise(effect: xr.DataArray, interval: xr.DataArray | None = None, most: float = math.inf) -> Summary:
-    """Means are by area on a sphere. Bounds are averaged too, as if every row erred the same way at once.
+def summarise(
+    effect: xr.Dataset, interval_of: IntervalOf | None = None, most: float = math.inf
+) -> dict[str, Summary]:
+    """Means are by area on a sphere. Of an effect with more than `most` values, evenly spaced times are read.
 
-    Of an effect with more than `most` values, evenly spaced times are read.
+    `interval_of` is the answer's. The interval of a mean is not the mean of the intervals, since errors may cancel.
     """
-    times = effect.sizes.get(TIME, 1)
-    kept = evenly(times, max(16, int(min(times, most * times / max(1, effect.size)))))
+    times, largest = effect.sizes.get(TIME, 1), max(values.size for values in effect.values())
+    shown = kept = evenly(times, max(16, int(min(times, most * times / max(1, largest)))))
     steps = effect.coords.get("steps_averaged")  # There if the results are time means.
-    if steps is None and times > 1 and not effect.isel({TIME: 0}).fillna(0).any():
+    if steps is None and times > 1 and not any(x.any() for x in effect.isel({TIME: 0}).fillna(0).values()):
         kept = kept[1:]  # The starting state, which no intervention can change.
     weights = xr.DataArray(1 if steps is None else steps.isel({TIME: kept}).compute().variable)
 
-    def read(values: xr.DataArray) -> xr.DataArray:
-        return values.isel({TIME: kept}, missing_dims="ignore").astype(float)
+    def by_run(values: xr.DataArray, rows: np.ndarray = kept) -> xr.DataArray:
+        values = values.isel({TIME: rows}, missing_dims="ignore").astype(float)
+        return over_space(values, space_of(values)).compute()
 
-    def averaged(values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean, and that at the end."""
-        values = over_space(values, space_of(effect)).compute()
-        runs = [dim for dim in (MEMBER, TRAJECTORY) if dim in values.dims]
-        own = values.weighted(weights).mean(TIME) if TIME in values.dims else values
-        return own.mean(runs).values, at_end(values).mean(runs).values
+    def mean(values: xr.DataArray) -> xr.DataArray:
+        own = by_run(values)
+        return _over_runs(own.weighted(weights).mean(TIME) if TIME in own.dims else own)
 
-    bounds = (None, None) if interval is None else averaged(read(interval.transpose(BOUND, ...)))
-    mean, end = map(Estimate, averaged(read(effect)), bounds)
-    size = Estimate(averaged(abs(read(effect)))[0], None)
-    return Summary(
-        str(effect.name), str(effect.attrs.get("units", "")), mean, end if len(kept) > 1 else None, size
-    )
+    def end(values: xr.DataArray) -> xr.DataArray:
+        return _over_runs(at_end(by_run(values)))
+
+    def curve(values: xr.DataArray) -> xr.DataArray:
+        return _over_runs(by_run(values, shown))
+
+    @cache
+    def interval(reduce: Reduce) -> xr.Dataset | None:
+        return interval_of and interval_of(
+            lambda each: xr.Dataset({name: reduce(each[name]) for name in effect})
+        )
+
+    def estimate(reduce: Reduce, name: Hashable) -> Estimate:
+        return Estimate(
+            reduce(effect[name]), lambda: None if (found := interval(reduce)) is None else found[name]
+        )
+
+    return {
+        str(name): Summary(
+            str(name),
+            str(values.attrs.get("units", "")),
+            mean=estimate(mean, name),
+            end=estimate(end, name) if len(kept) > 1 else None,
+            curve=estimate(curve, name),
+            size=Estimate(mean(abs(values)), lambda: None),
+        )
+        for name, values in effect.items()
+    }
+
+
+def _over_runs(values: xr.DataArray) -> xr.DataArray:
+    return values.mean([dim for dim in (MEMBER, TRAJECTORY) if dim in values.dims])
 
 
 def space_of(values: xr.DataArray) -> list[Hashable]:
@@ -124,9 +158,10 @@ def over_space(values: xr.DataArray, space: Sequence[Hashable]) -> xr.DataArray:
 def signed(ends: Sequence[float] | None, units: str = "") -> str:
     if ends is None:
         return "unknown"
+    if not all(map(math.isfinite, ends)):
+        return "unbounded"
     return f"{' to '.join(dict.fromkeys(number(end, '+') for end in ends))} {units}".strip()
 
 
-def _ends(values: np.ndarray) -> tuple[float, float] | None:
-    known = values[np.isfinite(values)]
-    return (float(known.min()), float(known.max())) if known.size else None
+def _ends(values: xr.DataArray) -> tuple[float, float] | None:
+    return (float(values.min()), float(values.max())) if values.notnull().any() else None

@@ -1,6 +1,5 @@
 """How far to trust an answer."""
 
-import textwrap
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -22,7 +21,6 @@ from sci_reroute.trust.findings import (
 
 VERSION = 2
 MOST_LINES_OF_A_KIND = 4
-WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -149,16 +147,7 @@ class Assessment:
         return {subject: lines for subject, lines in sections.items() if lines}
 
     def __str__(self) -> str:
-        lines = [self.headline]
-        for subject, sentences in self.sections().items():
-            lines += ["", subject]
-            lines += [
-                textwrap.fill(
-                    text, WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
-                )
-                for text in sentences
-            ]
-        return "\n".join(lines)
+        return wording.as_text({self.headline: []} | self.sections())
 
     def __repr__(self) -> str:
         return str(self)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.engine.labelling import FACTUAL
 from sci_reroute.trust import joint
@@ -38,7 +37,7 @@ def assess_query(forcing: Forcing, record: Record | None, gains: Mapping[str, fl
     asked = {name: found for name, found in asked.items() if found.low <= found.high} or dict(
         reversed(factual.items())
     )
-    probe = PathwayProbe(model, forcing) if isinstance(model, ReRouted) else None
+    probe = PathwayProbe(model, forcing) if model.rerouted else None
     points = joint.query_points(forcing) if summary else {}
 
     drivers = {}

@@ -5,7 +5,7 @@ import math
 import torch
 
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.fields import Fields
+from sci_reroute.core.fields import Fields, past_of
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.noise import global_generators
@@ -41,7 +41,7 @@ def response_gap(model: ReRouted, windows: Windows, device: torch.device) -> flo
         .batch(slice(None), device)
         .first_inputs()
     )
-    keys = [key for name in model.rerouted for key in model.lags_of(name)]
+    keys = [key for name in model.rerouted for key in (*model.lags_of(name), past_of(name)) if key in fields]
     swapped = fields | {key: fields[key].roll(len(fields[key]) // 2, 0) for key in keys}
 
     def response(emulator: Emulator) -> torch.Tensor:

@@ -19,7 +19,7 @@ MOST_DRIVERS_DESCRIBED = 32
 def summarise(sample: Sample) -> dict[str, Any]:
     """Ranges and levels from all the data; the joint cells and entanglement from the sample."""
     model, windows = sample.model, sample.windows
-    drivers = list(dict.fromkeys((*getattr(model, "rerouted", ()), *model.drivers, *model.prescribed)))
+    drivers = list(dict.fromkeys((*model.rerouted, *model.drivers, *model.prescribed)))
     tangles = {name: asdict(entanglement(sample, name)) for name in drivers[:MOST_DRIVERS_DESCRIBED]}
     levels: dict[str, list[float]] = {}
     distinct: dict[str, int] = {}

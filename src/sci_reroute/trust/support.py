@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.aggregates import Cells
 from sci_reroute.data.forcing import Feed, Forcing
 from sci_reroute.trust.findings import EXTRAPOLATED, INTERPOLATED, OBSERVED
@@ -107,9 +107,9 @@ def outside(asked: list[float], trained: list[float]) -> float:
 class PathwayProbe:
     """Evaluates a pathway at the state that a query starts from."""
 
-    def __init__(self, model: ReRouted, forcing: Forcing) -> None:
+    def __init__(self, model: Emulator, forcing: Forcing) -> None:
         self.model = model
-        device = model.pinned[model.rerouted[0]].device
+        device = next(model.buffers()).device
         drivers = {feed.name: forcing.read(feed, 0, 1)[0, 0] for feed in forcing.feeds if not feed.prescribed}
         self.fields = {name: values[:1].to(device) for name, values in (forcing.initial | drivers).items()}
 

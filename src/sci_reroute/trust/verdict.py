@@ -44,6 +44,15 @@ def doubts(found: "Assessment") -> Iterator[str]:
         yield "the data contradict the pathway as written"
     if found.replay:
         yield from _doubts_about(found.replay)
+    yield from doubts_about_query(found)
+    if found.queried and found.leftover and found.leftover.status == UNCHECKED:
+        yield "the data cannot confirm the pathway, so the answer is only as good as your formula"
+    if not found.replay:
+        yield "the model has not been run against measurements, as finetune does"
+
+
+def doubts_about_query(found: "Assessment") -> Iterator[str]:
+    """Those that no training can remove."""
     if beyond := {name: each for name, each in found.drivers.items() if each.support == EXTRAPOLATED}:
         trained = [span(each.trained or [], each.units) for each in beyond.values()][:MOST_NAMED]
         yield (
@@ -62,8 +71,6 @@ def doubts(found: "Assessment") -> Iterator[str]:
         if each.entanglement and each.entanglement.proxies and not each.rerouted:
             proxy = next(iter(each.entanglement.proxies))
             yield f"{name} has no pathway and moves with {proxy} in the data, so their effects may be confused"
-    if found.queried and found.leftover and found.leftover.status == UNCHECKED:
-        yield "the data cannot confirm the pathway, so the answer is only as good as your formula"
     if left := [excursion.variable for excursion in found.excursions]:
         yield f"the run takes {listed(left[:MOST_NAMED])} outside the range that the model was trained on"
     for name, each in found.drivers.items() if found.queried else ():
@@ -72,8 +79,6 @@ def doubts(found: "Assessment") -> Iterator[str]:
                 f"in the data, {name} seems to be set in response to {listed(states[:MOST_NAMED])}, which can "
                 "blur cause and effect"
             )
-    if not found.replay:
-        yield "the model has not been run against measurements, as finetune does"
 
 
 def grounds(found: "Assessment") -> str:

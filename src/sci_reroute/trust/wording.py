@@ -1,7 +1,8 @@
 """Findings in plain words."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sci_reroute.trust.findings import (
@@ -19,6 +20,7 @@ from sci_reroute.trust.findings import (
     Term,
 )
 
+WIDTH = 100
 FEW_LEVELS = 8
 LEAST_CHANGE = 0.01
 MOST_CHANGES = 6
@@ -43,6 +45,12 @@ def span(values: Sequence[float], units: str = "") -> str:
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if 0.99 < share < 0.9995 else f"{share:.0%}"
+
+
+def as_text(sections: Mapping[str, Sequence[str]]) -> str:
+    """Each heading over its sentences, for a terminal."""
+    bullet = textwrap.TextWrapper(WIDTH, "  - ", "    ", break_on_hyphens=False)
+    return "\n\n".join("\n".join([heading, *map(bullet.fill, lines)]) for heading, lines in sections.items())
 
 
 def sentence(text: str) -> str:
