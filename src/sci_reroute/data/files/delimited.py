@@ -35,7 +35,7 @@ def read_delimited(file: File, how: Keywords) -> Cells:
     below = [row for row in rows[layout.first_row :] if not is_remark(row)]
     width = max(len(layout.header), mode(map(len, below)))
 
-    # Arrow reads a column as numbers if all of it is, but only where the decimal mark is beyond doubt.
+    # Arrow reads a column as numbers if all of it is, and as text if not.
     cells = [cell.strip() for row in below for cell in row]
     shown = {how.decimal} if how.decimal else marks_in(pa.array(cells)) - {"either"}
     mark = shown.pop() if len(shown) == 1 else None
@@ -45,9 +45,10 @@ def read_delimited(file: File, how: Keywords) -> Cells:
     is_label = could_be([how.trajectory or TRAJECTORY, *RUN_NAMES, *how.text_columns], layout.header)
     types = {str(at): pa.large_string() for at in range(width)}
     for at, column in enumerate(islice(zip_longest(*below[:20], fillvalue=""), len(is_label))):
-        if not (in_doubt or is_label[at]) and any(map(_NUMBER.fullmatch, column)):
+        if not is_label[at] and any(map(_NUMBER.fullmatch, column)):
             del types[str(at)]
-    conversion = ConvertOptions(column_types=types, null_values=list(MISSING), decimal_point=mark or ".")
+    conversion = ConvertOptions(column_types=types, null_values=list(MISSING))
+    conversion.decimal_point = mark or ("\a" if in_doubt else ".")  # In doubt, only whole numbers are read.
 
     if b"#" in text:
         text = re.sub(rb"\n#[ \t#][^\r\n]*", b"\n", text)

@@ -70,7 +70,7 @@ def _axes(frame: pd.DataFrame, how: Keywords) -> list[str]:
 def to_dataset(frame: pd.DataFrame, how: Keywords | None = None) -> xr.Dataset:
     """Spread a table from `read_table` over (trajectory, time, *axes)."""
     how, keys = how or Keywords(), [name for name in (TRAJECTORY, TIME) if name in frame]
-    axes = _axes(frame, how)
+    axes, units = _axes(frame, how), frame.attrs.pop("units", {})  # pandas would copy them for each column.
     names = [name for name in frame if name not in (*keys, *axes)]
     advice = f"For several runs or places, name one of {list_names(names)} with trajectory= or axes="
     index: dict[str, Any] = {}  # Each row's position along each dimension.
@@ -121,9 +121,9 @@ def to_dataset(frame: pd.DataFrame, how: Keywords | None = None) -> xr.Dataset:
         if grid is not values:
             grid[where] = values
         variables[name] = xr.Variable(dims[:count], grid.reshape(shape[:count]))
-    data = xr.Dataset(variables).merge(data, compat="override")
-    for name, units in frame.attrs.get("units", {}).items():
-        data[name].attrs["units"] = units
+    data = xr.Dataset(dict(data.data_vars) | variables, data.coords)
+    for name, unit in units.items():
+        data.variables[name].attrs["units"] = unit
     return data
 
 
