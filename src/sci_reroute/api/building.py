@@ -36,7 +36,7 @@ def new_emulator(
 
     Args:
         network: "polynomial", "mlp" (options `width`, `layers`), or "fno" (also `modes`, `channel_mlp`,
-            `positional`). By default the FNO where the data have space axes, the polynomial for small data
+            `positional`). By default the FNO where the data are on a grid, the polynomial for small data
             unless options are given, and otherwise the MLP.
     """
     require_count(seed, "seed", least=0)
@@ -44,8 +44,14 @@ def new_emulator(
     inputs, outputs = ([names] if isinstance(names, str) else list(names) for names in (inputs, outputs))
     trajectories = Trajectories(data, [*outputs, *inputs])
     few = len(outputs) <= MOST_OUTPUTS and history * len(inputs) <= MOST_INPUTS
-    small = few and trajectories.count * trajectories.length <= MOST_ROWS and not options
-    network = network or ("fno" if trajectories.space else "polynomial" if small else "mlp")
+    gridded = trajectories.space and all(trajectories.gridded())
+    small = (
+        few
+        and not trajectories.space
+        and trajectories.count * trajectories.length <= MOST_ROWS
+        and not options
+    )
+    network = network or ("fno" if gridded else "polynomial" if small else "mlp")
     if network == "fno":
         if not trajectories.space:
             raise ReRouteError(f"An FNO needs space dimensions, found only {list(data.dims)}.")

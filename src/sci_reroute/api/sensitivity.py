@@ -72,6 +72,8 @@ def sensitivity(
     def effect_with(error: float) -> xr.Dataset:
         scaled = copy.deepcopy(model)
         scaled.gains.update({name: gain * (1 + error) for name, gain in model.gains.items()})
+        if correction := model.posterior.correction:
+            scaled.posterior.correction = correction.scaled(1 + error)
         if refitted:
             finetune(scaled, data if training is None else training, **recipe | {"calibrate": False})
         return what_if(scaled, data, do, steps, **query).effect

@@ -53,9 +53,7 @@ def run(folder: Path, out: Path, seeds: Sequence[int], say: Callable[[str], None
 def score_case(case: Path, seed: int) -> Row:
     job, origin = read_job(case / "job.yaml")
     dynamic = bool(set(job.emulator.inputs) & set(job.emulator.outputs))
-    training = type(job.training)(
-        **job.training.given() | {"seed": seed, "horizon": HORIZON if dynamic else 1}
-    )
+    training = job.training.model_copy(update={"seed": seed, "horizon": HORIZON if dynamic else 1})
     with tempfile.TemporaryDirectory() as temporary:
         folder, began = Path(temporary) / "run", time.process_time()
         run_job(job.model_copy(update={"training": training}), origin, folder, keep_data=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-PARTS = "Run only this part, and keep the others: coverage, faults, ties, repairs, transport or helps. Repeatable."
+PARTS = "Run only this part, and keep the others: rough, ties, repairs, transport, helps or mlp. Repeatable."
 
 
 def bench_trust(

@@ -42,6 +42,11 @@ class Term:
     driver: str = WHOLE
     variable: str = ""
 
+    @property
+    def is_added(self) -> bool:
+        """Whether it adds to what a driver does."""
+        return self.kind in ("pathway", "driver")
+
 
 class Terms:
     """Evaluates terms together.
@@ -58,7 +63,7 @@ class Terms:
         self.terms, self.far = list(terms), dict(far)
         self.ranges = {key: list(ends) for key, ends in ranges.items() if key in used}
         keys = list(self.ranges)
-        self._factors = factors_of(tuple(map(keys.index, term.factors)) for term in terms)
+        self._factors = factors_of((tuple(map(keys.index, term.factors)) for term in terms), len(keys) + 1)
         self._differenced = torch.tensor([i for i, term in enumerate(terms) if term.kind == "driver"]).long()
         sources = [(term.kind, term.driver, term.variable) if term.variable else None for term in terms]
         self._sources = [source for source in dict.fromkeys(sources) if source]
@@ -136,6 +141,21 @@ class Correction:
             torch.cat([each, torch.zeros_like(each[:1])]) for each in (self.weights, self.sizes)
         )
         return replace(self, weights=weights, sizes=sizes)
+
+    def scaled(self, factor: float) -> "Correction":
+        """With all that it does for the drivers multiplied by `factor`."""
+        factors = torch.tensor(
+            [factor if term.is_added else 1 for term in self.terms.terms], dtype=torch.float64
+        )
+        return replace(self, weights=self.weights * factors[:, None], sizes=self.sizes * factor)
+
+    def with_shapes_of(self, other: "Correction") -> "Correction":
+        """With the other's "shape" terms too, which are part of the backbone that it was fitted with."""
+        shapes = [index for index, term in enumerate(other.terms.terms) if term.kind == "shape"]
+        if not shapes or tuple(other.outputs) != tuple(self.outputs):
+            return self
+        terms = Terms(self.terms.terms + other.terms.select(shapes).terms, self.terms.ranges, other.terms.far)
+        return replace(self, terms=terms, weights=torch.cat([self.weights, other.weights[:, shapes]], 1))
 
     def increments(self, model: "Emulator", fields: Fields, draw: Tensor | None = None) -> Fields:
         """What the sizes add to the pathway's increments. `draw` has a number for each row of the batch."""

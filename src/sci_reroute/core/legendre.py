@@ -37,21 +37,21 @@ _CURVES = torch.from_numpy(
 
 def products(u: Tensor, factors: Tensor) -> Tensor:
     """From (..., input) to (..., term), for the (MOST_FACTORS, term) indices that `factors_of` gives."""
-    curves = derived((products, u.dtype, u.device), lambda: _CURVES[1:].to(u))
-    at_zero = derived((_PER_INPUT, u.dtype, u.device), lambda: _CURVES[0].to(u))
-    u = u[..., None]
-    powers = [u.clamp(-1, 1)]
+    curves = derived((products, u.dtype, u.device), lambda: _CURVES.T.to(u))
+    rows = u.reshape(-1, u.shape[-1]).T  # Whole rows of a table are quicker to pick than its columns.
+    powers = [torch.ones_like(rows), rows.clamp(-1, 1)]
     for _ in range(HIGHEST_DEGREE - 1):
-        powers.append(powers[-1] * powers[0])
-    own = [math.sqrt(3) * u, math.sqrt(3) * u.clamp(-2, 2), torch.cat(powers, -1) @ curves + at_zero]
-    table = torch.cat([torch.ones_like(u[..., 0, :]), torch.cat(own, -1).flatten(-2)], -1)
-    first, second, third = (table.index_select(-1, indices) for indices in factors)
-    return first * second * third
+        powers.append(powers[-1] * powers[1])
+    straight = math.sqrt(3) * torch.cat([rows, rows.clamp(-2, 2)])
+    curved = (curves @ torch.stack(powers).flatten(1)).view(-1, rows.shape[1])
+    table = torch.cat([powers[0][:1], straight, curved])
+    first, second, third = table.index_select(0, factors.flatten()).chunk(MOST_FACTORS)
+    return (first * second * third).T.reshape(*u.shape[:-1], -1)
 
 
-def factors_of(monomials: Iterable[Monomial]) -> Tensor:
+def factors_of(monomials: Iterable[Monomial], inputs: int) -> Tensor:
     rows = [
-        [1 + index * _PER_INPUT + degree * (len(term) > 1) for index, degree in Counter(term).items()]
+        [1 + index + inputs * degree * (len(term) > 1) for index, degree in Counter(term).items()]
         for term in monomials
     ]
     padded = [row + [0] * (MOST_FACTORS - len(row)) for row in rows]

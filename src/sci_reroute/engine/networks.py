@@ -37,7 +37,7 @@ class Polynomial(nn.Module):
         monomials = straight + curved_terms(inputs, terms - len(straight)) + [()] * terms
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("half_width", torch.full((inputs,), 3.0))
-        self.register_buffer("factors", factors_of(monomials[:terms]))
+        self.register_buffer("factors", factors_of(monomials[:terms], inputs))
         self.register_buffer("fitted_to", torch.zeros((), dtype=torch.int64))
         self.weight = nn.Parameter(torch.zeros(terms, outputs))
 

@@ -48,6 +48,9 @@ def calibration_of(
     """
     model = sample.model
     unchanged = Learned(dict(model.gains), model.quantiles, Posterior(model.posterior.correction))
+    terms = model.posterior.correction.terms.terms if model.posterior.correction else []
+    if not beside and any(term.kind == "backbone" for term in terms):
+        calibrate = False  # The polynomial beside a frozen backbone holds for the pathway as it is.
     runs = (
         Runs(sample.source, held_out, seed)
         if (model.rerouted or backbone) and is_small(sample.source)

@@ -21,6 +21,7 @@ from sci_reroute.trust.sampling import Sample, describe
 
 MOST_ROWS = 2**15  # Over all outputs.
 FEWEST_ROWS = 2**10  # Of each.
+MOST_LAGS = 8  # The backbone's own prediction stands in for the older ones.
 MOST_INPUTS, SCREENED_INPUTS = 64, 12
 
 # The part of a pathway that one gain multiplies: that of one driver, or with None all of it.
@@ -83,7 +84,7 @@ class Reader:
         self.model, self.sample, self.parts, self.device = model, sample, parts, device
         self.windows, self.gains = sample.windows, gains_of(model, parts).tolist()
         self.names = {
-            output: [key for name in names for key in model.lags_of(name)]
+            output: [key for name in names for key in model.lags_of(name)[:MOST_LAGS]]
             for output, names in _screened_inputs(model, sample).items()
         }
         self.drivers = {key for driver in model.drivers for key in model.lags_of(driver)}
@@ -136,7 +137,7 @@ class Reader:
                     *(seen[key] for key in self.names[name]),
                     outputs[name] - seen.get(name, 0),
                     *(shape[name] for shape in shapes if name in shape),
-                    *(_derivatives(seen[name]) if name in seen else ()),
+                    *(_derivatives(seen[name], self.windows.data.gridded()) if name in seen else ()),
                 ]
                 for name in batch.targets
             }
@@ -264,9 +265,9 @@ def _screened_inputs(model: ReRouted, sample: Sample) -> dict[str, list[str]]:
     }
 
 
-def _derivatives(field: Tensor) -> list[Tensor]:
+def _derivatives(field: Tensor, gridded: list[bool]) -> list[Tensor]:
     """Differences to the next cells, and low spectral derivatives: what most solvers are built on."""
-    axes = [axis for axis in range(1, field.dim()) if field.shape[axis] > 1]
+    axes = [axis for axis in range(1, field.dim()) if field.shape[axis] > 1 and gridded[axis - 1]]
     found = [field.roll(shift, axis) - field for axis in axes for shift in (-1, 1)]
     if axes := [axis for axis in axes if field.shape[axis] > 4]:
         spectrum = torch.fft.fftn(field - field.mean(axes, keepdim=True), dim=axes)

@@ -18,7 +18,7 @@ from torch import Tensor
 from sci_reroute.core.channels import Channels
 from sci_reroute.core.correction import DOUBT, WHOLE, Correction, Term, Terms
 from sci_reroute.core.fields import Fields
-from sci_reroute.core.legendre import curved_terms, factors_of
+from sci_reroute.core.legendre import Monomial, curved_terms, factors_of
 from sci_reroute.core.pathways import add_fields
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.survey import Survey
@@ -99,9 +99,7 @@ class Design:
         self.curved = np.zeros(self.count, bool)
         self.curved[: len(self.term)] = [_is_curved(self.terms.terms[index]) for index in self.term]
         self.added = np.zeros(self.count, bool)
-        self.added[: len(self.term)] = [
-            self.terms.terms[index].kind in ("pathway", "driver") for index in self.term
-        ]
+        self.added[: len(self.term)] = [self.terms.terms[index].is_added for index in self.term]
         found = [self.surveys[name] for name in self.outputs]
         self.rounding = np.array(
             [torch.finfo(self.dtype).eps * (math.hypot(x.mean, x.std) or 1) for x in found]
@@ -175,7 +173,7 @@ class Design:
                 half_width / std,
             )
         net.factors.zero_()[:, : len(terms)] = factors_of(
-            tuple(map(keys.index, term.factors)) for term in terms
+            (tuple(map(keys.index, term.factors)) for term in terms), len(keys)
         )
         net.weight.zero_()
         for name, weights in zip(self.outputs, setting.weights[: len(terms)].T.clone(), strict=True):
@@ -283,7 +281,7 @@ class Design:
             terms += [Term("shape", (), part, name) for name in written[part] if part]
             terms += [Term("pathway", (), part, name) for name in written[part]]
             terms += [Term("pathway", (key,), part, name) for name in written[part] for key in seen]
-        driven = [(index,) for index in range(len(seen), len(keys))]
+        driven: list[Monomial] = [(index,) for index in range(len(seen), len(keys))]
         driven += curved_terms(len(keys), 10**4, [2], len(seen))
         driven += curved_terms(len(keys), min(60, MOST_DRIVER_TERMS // len(outputs)), [3, 4], len(seen))
         terms += [Term("driver", tuple(keys[i] for i in each), owners[keys[each[-1]]]) for each in driven]

@@ -307,11 +307,8 @@ class Fit:
         weights = ramp(softmax(evidence))
 
         def mean_on(products: np.ndarray | None) -> np.ndarray:
-            return sum(
-                weight * each.mean_on(products)
-                for weight, each in zip(weights, hypotheses, strict=True)
-                if weight
-            )
+            pairs = zip(weights, hypotheses, strict=True)
+            return np.sum([weight * each.mean_on(products) for weight, each in pairs if weight], axis=0)
 
         refits = np.array([mean_on(whole - widened(each)) for each in by_fold])
         unseen = mean_on(whole - widened(held_out) if held_out.any() else None)

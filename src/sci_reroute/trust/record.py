@@ -63,7 +63,7 @@ def before_training(
             record["skill"]["pretrained"] = earlier["skill"]["pretrained"]
     calibration.pathway.apply(model)
     record |= copy.deepcopy(calibration.findings)
-    if model.rerouted:
+    if isinstance(model, ReRouted):
         if earlier is None:
             record["replay"]["response_gap"] = response_gap(model, sample.windows, device)
         for name, gain in (earlier or {}).get("gains", {}).items():

@@ -49,7 +49,7 @@ class PathwayFit:
         ]
         regressions = [each for each in regressions if each.usable]
         self.noise = {each.name: each.noise for each in regressions if each.noise}
-        self.direct = {each.name: each.columns.direct.any(0) for each in regressions}
+        self.direct = {each.name: np.abs(each.columns.direct).max(0) > 0 for each in regressions}
         self.moments: dict[str, Moments] = {}
         if not regressions:
             return

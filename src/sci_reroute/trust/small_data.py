@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from sci_reroute.core.correction import WHOLE, Posterior
+from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.networks import Polynomial
 from sci_reroute.trust.columns import parts_of
@@ -47,7 +48,9 @@ class SmallData:
         self, sample: Sample, runs: Runs, device: torch.device, calibrate: bool, seed: int, beside: bool
     ) -> None:
         self.model = model = sample.model
-        self.parts = [part or WHOLE for part in parts_of(model, sample, device)] if model.rerouted else []
+        self.parts = (
+            [part or WHOLE for part in parts_of(model, sample, device)] if isinstance(model, ReRouted) else []
+        )
         others = [name for name in model.inputs if name not in model.rerouted]
         noise = _measurement_errors(runs, model.state) if model.rerouted else {}
         self.ties = {name: tied_to(sample, name, others, noise) for name in model.rerouted}
@@ -94,6 +97,8 @@ class SmallData:
             correction = replace(
                 correction, sized=list(own), sizes=torch.tensor([list(own.values())], dtype=torch.float64)
             )
+            if not network and (earlier := self.model.posterior.correction):
+                correction = correction.with_shapes_of(earlier)
             correction = correction if own or len(correction.terms) else None
         setting = design.setting(theta)
         return Learned(

@@ -26,12 +26,12 @@ def _seeds(count: int) -> range:
 
 
 PARTS: dict[str, Callable[[], Rows]] = {
-    "coverage": lambda: checks.coverage(_seeds(400)),
-    "faults": lambda: checks.faults(_seeds(10)),
-    "ties": lambda: checks.ties(_seeds(5)),
+    "rough": lambda: repairs.rough(range(2 * FIRST_SEED, 2 * FIRST_SEED + 5)),
+    "ties": lambda: checks.ties(_seeds(3)),
     "repairs": lambda: repairs.small_repairs(_seeds(2), updates=1000),
     "transport": lambda: repairs.transport_repairs(FIRST_SEED, updates=500),
     "helps": lambda: repairs.helps(_seeds(1), updates=600),
+    "mlp": lambda: repairs.helps(_seeds(1), 600, "mlp", correlations=[0.95]),
 }
 
 
@@ -55,21 +55,32 @@ def run(parts: Sequence[str], out: Path, figures: Path, say: Callable[[str], Non
 
 def summarise(results: dict[str, Any]) -> dict[str, pd.DataFrame]:
     tables: dict[str, pd.DataFrame] = {}
-    for part in ("coverage", "faults", "ties"):
-        tables |= {part: pd.DataFrame(results[part])} if part in results else {}
+    if "rough" in results:
+        rough = pd.DataFrame(results["rough"]).fillna({"error": math.inf})
+        cells = rough.assign(ratio=rough["error"] / rough["baseline"]).groupby(
+            ["pathway", "noise", "correlation"]
+        )
+        tables["rough pathways: ReRoute's error over the baseline's, and its interval"] = cells.agg(
+            median=("ratio", "median"),
+            worst=("ratio", "max"),
+            coverage=("coverage", "mean"),
+            width=("width", "median"),
+            term_added=("term added", "mean"),
+        )
+    tables |= {"ties": pd.DataFrame(results["ties"])} if "ties" in results else {}
     if rows := results.get("repairs", []) + results.get("transport", []):
         means = _mean_by_system(rows)
-        errors = [column for column in means if not column.startswith(("gain", "added"))]
+        errors = [column for column in means if not column.startswith(("gain", "coverage", "width"))]
         tables["counterfactual error over that of the exact pathway, not calibrated"] = (
             means[errors]
             .div(means["exact, not calibrated"], axis=0)
-            .assign(**{"added time": means["added time"]})
+            .assign(coverage=means["coverage"], width=means["width"])
             .T
         )
-    if "helps" in results:
-        errors_by_row = pd.DataFrame(results["helps"]).fillna(math.inf).set_index("correlation")
+    for part in [part for part in ("helps", "mlp") if part in results]:
+        errors_by_row = pd.DataFrame(results[part]).fillna(math.inf).set_index("correlation")
         ratios = errors_by_row[list(repairs.PATHWAYS)].div(errors_by_row["baseline"], axis=0)
-        tables["ReRoute's error over the baseline's"] = ratios.groupby(level=0).agg(_verdict)
+        tables[f"{part}: ReRoute's error over the baseline's"] = ratios.groupby(level=0).agg(_verdict)
     return tables
 
 

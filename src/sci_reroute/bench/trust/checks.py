@@ -1,4 +1,4 @@
-"""The gain's interval and the leftover check, over many cheap problems. No network is trained for these."""
+"""The test that a driver varies on its own, against drivers that are exact functions of other inputs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,52 +27,6 @@ TIES: dict[str, Tie] = {
 }
 
 
-def coverage(seeds: Sequence[int]) -> list[dict[str, Any]]:
-    """Each problem's pathway is complete, but mis-scaled by a random factor. No interval counts as a miss."""
-    rows = []
-    for noise in MEASUREMENT_NOISES:
-        for offset, (name, system) in enumerate(SYSTEMS.items()):
-            errors, widths, flagged = [], [], 0
-            problems = seeds[offset :: len(SYSTEMS)]
-            for seed in problems:
-                data = factual_runs(system, seed, measurement_noise=noise)
-                scale = np.random.default_rng([seed, 1]).uniform(0.5, 1.5)
-                found = _assess(system, data, system.pathway(scale), true_gain=1 / scale)
-                flagged += found.leftover is not None and found.leftover.status == "flagged"
-                if found.gain.identified and found.gain.estimate is not None:
-                    errors.append(found.gain.estimate * scale - 1)
-                    widths.append(np.ptp(found.gain.interval) / 2 * scale)
-            rows.append(
-                {
-                    "system": name,
-                    "measurement noise": noise,
-                    "problems": len(problems),
-                    "covered": int((np.abs(errors) <= widths).sum()),
-                    "bias": float(np.mean(errors)),
-                    "spread": float(np.std(errors)),
-                    "half-width / spread": float(np.median(widths) / np.std(errors)),
-                    "false flags": flagged,
-                }
-            )
-    return rows
-
-
-def faults(seeds: Sequence[int]) -> list[dict[str, Any]]:
-    """Verdicts on faulty pathways, where the driver varies apart from its proxy."""
-    rows = []
-    for fault, options in FAULTS.items():
-        for noise in MEASUREMENT_NOISES:
-            found = [
-                _assess(
-                    system, factual_runs(system, seed, measurement_noise=noise), system.pathway(**options)
-                )
-                for system in SYSTEMS.values()
-                for seed in seeds
-            ]
-            rows.append({"fault": fault, "measurement noise": noise, **_verdicts(found)})
-    return rows
-
-
 def ties(seeds: Sequence[int]) -> list[dict[str, Any]]:
     """Verdicts where the driver is an exact function of other inputs, on complete and faulty pathways in turn."""
     rows, pathways = [], [{}, *FAULTS.values()]
@@ -93,11 +47,9 @@ def ties(seeds: Sequence[int]) -> list[dict[str, Any]]:
     return rows
 
 
-def _assess(system: System, data: xr.Dataset, pathway: Pathway, true_gain: float = 1) -> rr.Assessment:
-    """A wrong size is itself flagged, so the model holds the true gain. The estimate does not depend on that."""
+def _assess(system: System, data: xr.Dataset, pathway: Pathway) -> rr.Assessment:
     untrained = rr.new_emulator(data, [*system.starts, *system.ranges], list(system.starts), width=8)
     model = rr.ReRouted(untrained, system.reference, pathway)
-    model.gains[system.driver] = true_gain
     return rr.assess(model, data)
 
 
