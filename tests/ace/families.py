@@ -94,26 +94,30 @@ def step_config(family, width=8, blocks=2):
     }
 
 
-def write_checkpoint(path, family, shape=(8, 16), width=8, blocks=2, **options):
-    """ACE2-ERA5 and ACE2-SOM have the legacy layout, and ACE2S-SHiELD+ the modern one."""
-    config = step_config(family, width, blocks) | options
-    statistics = {
-        "means": {name: float(mean) for name, (mean, _) in STATISTICS.items()},
-        "stds": {name: float(std) for name, (_, std) in STATISTICS.items()},
-    }
+NORMALISATION = {
+    "means": {name: float(mean) for name, (mean, _) in STATISTICS.items()},
+    "stds": {name: float(std) for name, (_, std) in STATISTICS.items()},
+}
+LAYERS = {"ak": torch.tensor(AK), "bk": torch.tensor(BK)}
+
+
+def untrained_stepper(config, shape):
     lat, lon = map(torch.from_numpy, coordinates(shape))
-    layers = {"ak": torch.tensor(AK), "bk": torch.tensor(BK)}
     info = DatasetInfo(
         LatLonCoordinates(lon=lon, lat=lat),
-        HybridSigmaPressureCoordinate(**layers),
+        HybridSigmaPressureCoordinate(**LAYERS),
         timestep=timedelta(hours=6),
         variable_metadata={"TMP2m": VariableMetadata("K", "2 m temperature")},
     )
-    modern = config | {"normalization": {"network": statistics, "residual": statistics}}
+    modern = config | {"normalization": {"network": NORMALISATION, "residual": NORMALISATION}}
     torch.manual_seed(0)
-    stepper = StepperConfig.from_state({"step": {"type": "single_module", "config": modern}}).get_stepper(
-        info
-    )
+    return StepperConfig.from_state({"step": {"type": "single_module", "config": modern}}).get_stepper(info)
+
+
+def write_checkpoint(path, family, shape=(8, 16), width=8, blocks=2, **options):
+    """ACE2-ERA5 and ACE2-SOM have the legacy layout, and ACE2S-SHiELD+ the modern one."""
+    config = step_config(family, width, blocks) | options
+    stepper = untrained_stepper(config, shape)
     for weights in stepper.modules.parameters():
         # fme starts with weights so small that the noise and the inputs would hardly show.
         weights.data.normal_(float(weights.data.mean().round()), 0.3 / width**0.5)
@@ -127,11 +131,11 @@ def write_checkpoint(path, family, shape=(8, 16), width=8, blocks=2, **options):
             "module": stepper.modules[0].state_dict(),
             "config": config
             | {"normalization": dead_paths, "loss": {"type": "MSE", "weights": {"h500": 10.0}}},
-            "normalizer": statistics,
-            "loss_normalizer": statistics,
+            "normalizer": NORMALISATION,
+            "loss_normalizer": NORMALISATION,
             "img_shape": shape,
-            "area": info.horizontal_coordinates.area_weights,
-            "sigma_coordinates": layers,
+            "area": stepper.training_dataset_info.horizontal_coordinates.area_weights,
+            "sigma_coordinates": LAYERS,
             "encoded_timestep": 6 * 3600 * 10**6,
         }
     torch.save({"stepper": state}, path)

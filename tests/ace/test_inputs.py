@@ -14,6 +14,7 @@ from ace.families import CO2, STATE, make_data, write_checkpoint
 import sci_reroute as rr
 from sci_reroute import ReRouteError, ace
 from sci_reroute.ace.__main__ import main as launch
+from sci_reroute.climate.co2 import standard_fluxes
 from sci_reroute.climate.scores import global_mean
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -193,7 +194,8 @@ def test_a_hugging_face_name_is_found_in_its_cache(checkpoints, tmp_path, monkey
     (snapshot / "era5.tar").symlink_to(checkpoints["era5"])
     assert not ace.load("someone/small-ace").stochastic
     (snapshot / "shield.tar").symlink_to(checkpoints["shield"])
-    assert ace.load("someone/small-ace/shield.tar").stochastic
+    ace.save(ace.load("someone/small-ace/shield.tar"), tmp_path / "copy.tar")
+    assert ace.load(tmp_path / "copy.tar").origin == f"someone/small-ace/shield.tar at revision {commit}"
     with pytest.raises(ReRouteError, match="Name the file"):
         ace.load("someone/small-ace")
     with pytest.raises(ReRouteError, match="Hugging Face did not give it"):
@@ -212,3 +214,78 @@ def test_a_what_if_folder_of_the_first_format_still_opens(tmp_path):
     shutil.unpack_archive(FIXTURES / "what-if-1.tar.xz", tmp_path)
     effect = ace.open_results(tmp_path)["rerouted"].effect["ULWRFtoa"]
     np.testing.assert_allclose(effect.isel(time=1), -0.5 * 2.93, atol=0.01)
+
+
+def labelled(values, units):
+    return values.assign_attrs(units=units)
+
+
+def test_fields_in_other_units_are_converted_if_labelled_and_else_refused(models, data, tmp_path):
+    model, data = models["era5"], data.isel(time=slice(2))
+    others = {
+        "sea_ice_fraction": labelled(100 * data["sea_ice_fraction"], "%"),
+        "land_fraction": labelled(100 * data["land_fraction"], "percent"),
+        "HGTsfc": labelled(9.80665 * 2 * data["HGTsfc"], "m**2 s**-2"),
+        "TMP2m": labelled(data["TMP2m"] - 273.15, "degC"),
+        "PRESsfc": labelled(data["PRESsfc"] / 100, "hPa"),
+        "Q2m": labelled(1000 * data["Q2m"], "g/kg"),
+    }
+    data = data.assign(HGTsfc=2 * data["HGTsfc"], ocean_fraction=labelled(data["ocean_fraction"], "(0-1)"))
+    data.assign(others).to_netcdf(tmp_path / "other.nc")
+    found = first_step(model, tmp_path / "other.nc", initial=tmp_path / "other.nc", starts="2001-01-30")
+    xr.testing.assert_allclose(found, first_step(model, data), atol=1e-3)
+    for name, values in others.items():
+        with pytest.raises(ReRouteError, match=f"Expected '{name}' in"):
+            first_step(model, data.assign({name: values.drop_attrs()}))
+    with pytest.raises(
+        ReRouteError, match="'DSWRFtoa' in W/m..2, or a unit that converts to it, found 'J m-2'"
+    ):
+        first_step(model, data.assign(DSWRFtoa=labelled(data["DSWRFtoa"], "J m-2")))
+
+
+def test_a_start_takes_every_state_with_its_stamp_and_a_day_means_its_first_time(models, data):
+    members = data[list(STATE)].isel(time=[1, 2, 3, 4]).assign_coords(time=data.time.values[[1, 1, 1, 2]])
+    given = ace.rollout_data(models["era5"], data, members, starts="2001-01-30", steps=1)
+    np.testing.assert_array_equal(given["TMP2m"], members["TMP2m"][:3])
+    with pytest.raises(ReRouteError, match="Expected 2001-01-30 00:00"):
+        ace.rollout_data(models["era5"], data, members, starts="2001-01-30T00:00")
+
+
+def test_repeated_forcing_cycles_through_whole_years_date_for_date(models):
+    year = make_data(1, start="2003-01-01T06").isel(time=[0] * 1460)[[*models["era5"].inputs]]
+    year["time"] = xr.date_range("2003-01-01T06", periods=1460, freq="6h", calendar="julian", use_cftime=True)
+    year[CO2] = ("time", np.linspace(3e-4, 4e-4, 1460))
+    co2 = ace.rollout_data(models["era5"], year, steps=3000, repeat_years="2003")[CO2]
+    for date, source in (
+        ("2005-01-10", "2003-01-10"),
+        ("2004-03-01", "2003-03-01"),
+        ("2004-02-29", "2003-02-28"),
+    ):
+        np.testing.assert_array_equal(co2.sel(time=date), year[CO2].sel(time=source))
+    with pytest.raises(ReRouteError, match="whole of 2004"):
+        ace.rollout_data(models["era5"], year, steps=3000, repeat_years="2003-2004")
+
+
+def test_the_pathway_adds_no_sunlight_at_night_and_reaches_91_ppm(models):
+    pathway = ace.co2_pathway(models["era5"], form="standard", reference="848 ppm")
+    pathway.check_range(CO2, 91e-6, 5815e-6)
+    reference, low = ({CO2: torch.tensor([[[amount]]], dtype=torch.float64)} for amount in (848e-6, 91e-6))
+    found = pathway(low | {"DSWRFtoa": torch.tensor([[[0, 1361 / 4]]])}, reference)
+    assert all(
+        found[name][0, 0, 0] == 0 != found[name][0, 0, 1] for name in ("DSWRFsfc", "USWRFsfc", "USWRFtoa")
+    )
+    grid = models["era5"].grid
+    interfaces = grid.ak + grid.bk * 98500
+    fluxes_at = standard_fluxes(interfaces / interfaces[-1])
+    up, down, reflected, sun = (fluxes_at(91e-6) - fluxes_at(848e-6))[:, 0]
+    heating = -np.diff(down - up + sun - reflected) / np.diff(interfaces) * 9.80665 / 1004.6 * 21600
+    direct = {"ULWRFtoa": up[0], "DLWRFsfc": down[-1], "DSWRFsfc": sun[-1], "air_temperature_0": heating[0]}
+    for name, value in direct.items():
+        assert found[name][0, 0, -1].item() == pytest.approx(value, rel=0.06 if "SW" in name else 0.02)
+    for cell in (0, -1):  # By night and by day, the column keeps what the fluxes leave in it.
+        change = {name: values[0, 0, cell].item() for name, values in found.items()}
+        stored = sum(change[f"air_temperature_{k}"] * depth for k, depth in enumerate(np.diff(interfaces)))
+        lost = sum(
+            change[name] * (-1 if name[0] == "U" and "sfc" in name else 1) for name in change if "WRF" in name
+        )
+        assert stored * 1004.6 / 9.80665 / 21600 == pytest.approx(-lost, abs=1e-4)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sci_reroute.errors import ReRouteError
 
 if TYPE_CHECKING:
+    from sci_reroute.ace.analysis import analyse as analyse
     from sci_reroute.ace.checkpoints import load as load
     from sci_reroute.ace.checkpoints import save as save
     from sci_reroute.ace.estimates import check as check
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from sci_reroute.ace.scoring import score as score
 
 _HOMES = {
+    "analyse": "analysis",
     "check": "estimates",
     "co2_pathway": "radiation",
     "finetune": "finetuning",

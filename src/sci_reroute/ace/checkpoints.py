@@ -14,6 +14,7 @@ from fme.core.ema import load_ema_params_if_available
 from fme.core.ocean import SlabOceanConfig
 
 from sci_reroute.ace.emulator import ace_of
+from sci_reroute.ace.hub import download
 from sci_reroute.ace.internals import work_alone_unless_training
 from sci_reroute.ace.pickles import read_checkpoint
 from sci_reroute.ace.plugin import STEP_TYPE, ReRouteStepConfig, step_of
@@ -24,7 +25,7 @@ from sci_reroute.engine.migration import upgraded
 from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError
 
-VERSION = 1
+VERSION = 2
 MODEL_FILE = "model.tar"
 OUR_ENTRY = "sci_reroute"  # Beside "stepper": JSON that fme ignores.
 HUB_NAME = re.compile(r"(?:hf://)?(\w[\w.-]*/\w[\w.-]*)(?:/(.+))?")
@@ -37,8 +38,8 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
     Where the file has averaged (EMA) weights, those are used, as in fme's inference.
 
     Args:
-        source: a checkpoint, the folder of a fine-tune, or a Hugging Face name such as "allenai/ACE2-ERA5",
-            followed by the file's name if there are several.
+        source: a checkpoint, the folder of a fine-tune or of a repository, or a Hugging Face name such as
+            "allenai/ACE2-ERA5", followed by the file's name if there are several.
         ocean: "prescribed" or "slab", in place of the checkpoint's own.
         trust: allow a file that holds Python objects, and so can run any code.
     """
@@ -46,7 +47,7 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
         raise ReRouteError(
             f"{source} was saved with code of your own. Open it with rr.load(emulator=, pathway=)."
         )
-    path = locate(source)
+    path, origin = locate(source)
     checkpoint = read_checkpoint(path, trust)
     work_alone_unless_training()  # Or, under torchrun, fme would wrap the network for training.
     try:
@@ -66,6 +67,7 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
             f"fme cannot build the model in {path}: {type(error).__name__}: {error!s:.300}"
         ) from error
     model.record.update(upgraded(ours.get("record", {})))
+    ace_of(model).origin = ours.get("origin", origin)
     ace_of(model).loss = ours.get("loss") or state["config"].get("loss")
     return model.to(next(model.parameters()).device).eval()
 
@@ -83,7 +85,7 @@ def save(model: Emulator, path: str | PathLike[str]) -> None:
         "dataset_info": ace.dataset_info.get_state(),
         "step": {"module": weights} | ({"corrector": corrector} if corrector else {}),
     }
-    ours = {"version": VERSION, "record": model.record, "loss": ace.loss}
+    ours = {"version": VERSION, "record": model.record, "loss": ace.loss, "origin": ace.origin}
     path.parent.mkdir(parents=True, exist_ok=True)
     write_checkpoint({"stepper": stepper, OUR_ENTRY: json.dumps(ours)}, path)
 
@@ -97,41 +99,24 @@ def weights_for_fme(model: Emulator) -> dict[str, torch.Tensor]:
     return ace_of(model).module.net.state_dict(prefix="module.")
 
 
-def locate(source: str | PathLike[str]) -> Path:
+def locate(source: str | PathLike[str]) -> tuple[Path, str | None]:
+    """The file, and its name and revision if it came from Hugging Face."""
     path = Path(source).expanduser()
     if path.is_dir():
-        if not (path / MODEL_FILE).is_file():
+        found = [path / MODEL_FILE] if (path / MODEL_FILE).is_file() else sorted(path.glob("*.tar"))
+        if len(found) != 1:
             raise ReRouteError(
-                f"Expected a checkpoint file, or a folder with the {MODEL_FILE} of a finished fine-tune, "
-                f"found none in {path}."
+                f"Expected a folder with the {MODEL_FILE} of a finished fine-tune, or with one checkpoint, "
+                f"found {[each.name for each in found] or 'none'} in {path}."
             )
-        return path / MODEL_FILE
+        return found[0], None
     if path.is_file():
-        return path
+        return path, None
     named = HUB_NAME.fullmatch(source) if isinstance(source, str) else None
     # A mistyped local path is not looked up.
     if named is None or Path(path.parts[0]).exists() or named[1].endswith(".tar"):
         raise ReRouteError(f"Expected a checkpoint at {path}, found no such file.")
-    return _download(named[1], named[2])
-
-
-def _download(repository: str, file: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    pattern = file or "*.tar"
-    try:
-        folder = Path(snapshot_download(repository, allow_patterns=pattern))
-    except (OSError, ValueError) as error:
-        raise ReRouteError(
-            f"{repository} is no local file, and Hugging Face did not give it: {str(error).splitlines()[0]}"
-        ) from None
-    found = sorted(folder.rglob(pattern))
-    if len(found) != 1:
-        raise ReRouteError(
-            f"Expected one {pattern} in {repository}, found {[str(each.relative_to(folder)) for each in found]}. "
-            f"Name the file, as in {repository}/FILE.tar."
-        )
-    return found[0]
+    return download(named[1], named[2])
 
 
 def _single_step(config: StepperConfig) -> ReRouteStepConfig:

@@ -12,8 +12,10 @@ from fme.core.dataset_info import DatasetInfo
 from fme.core.step.single_module import ResidualPredictionConfig, SingleModuleStepConfig
 from torch import Tensor, nn
 
+import sci_reroute.ace.sfno  # noqa: F401 (it teaches `accelerate` the SFNOs)
+from sci_reroute.ace.conventions import in_own_units
 from sci_reroute.ace.family import AceFamily
-from sci_reroute.ace.grid import LAT, LON, Grid, find_axis
+from sci_reroute.ace.grid import CF_AXES, LAT, LON, Grid, find_axis
 from sci_reroute.climate.concentrations import as_mole_fractions, require_mole_fractions
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
@@ -24,7 +26,6 @@ CO2_NAMES = ("global_mean_co2", "carbon_dioxide")
 SEA_TEMPERATURE = "surface_temperature"
 # The energy corrector reads sunlight and height at t+1. These are their names in SHiELD and in E3SM.
 ENERGY_FORCINGS = ("DSWRFtoa", "HGTsfc", "SOLIN", "PHIS")
-PLAUSIBLE_MEANS = {"PRESsfc": (5e4, 1.2e5, "Pa"), SEA_TEMPERATURE: (150, 400, "K")}
 
 
 class Network(nn.Module):
@@ -110,6 +111,7 @@ class AceEmulator(Emulator):
         timestep = _Timestep(dataset_info.timestep.total_seconds())
         self.ocean = config.ocean and config.ocean.build(self.inputs, self.outputs, timestep)
         self.loss: dict[str, Any] | None = None  # The loss that it was trained with, where that is known.
+        self.origin: str | None = None  # The file and revision on Hugging Face that it descends from.
 
     @property
     def stochastic(self) -> bool:
@@ -120,6 +122,8 @@ class AceEmulator(Emulator):
         known = get_default_variable_metadata() | {
             name: metadata for name, metadata in dataset_info.variable_metadata.items() if metadata.units
         }
+        names = {*self.inputs, *self.outputs, *self.prescribed} - set(CO2_NAMES)
+        self.units = {name: (known[name].units or "") if name in known else "" for name in names}
         self.record["attributes"] = {name: known[name].as_attrs() for name in self.outputs if name in known}
 
     def constrain(self, predicted: Fields, before: Fields, prescribed: Fields, carry: Fields) -> Fields:
@@ -141,7 +145,7 @@ class AceEmulator(Emulator):
             require_mole_fractions(low, high, repr(driver))
 
     def conform(self, data: Any) -> Any:
-        """`data` in the checkpoint's order of latitudes and longitudes, with CO2 in mol/mol."""
+        """`data` in the checkpoint's order of latitudes and longitudes, in its units."""
         if not isinstance(data, xr.Dataset):
             return data
         data = self.grid.orient(data)
@@ -149,11 +153,10 @@ class AceEmulator(Emulator):
         if "time" in data.dims:
             self.grid.require_same_step(data["time"].values)
         space = (find_axis(data, LAT), find_axis(data, LON))
-        for name, (low, high, units) in PLAUSIBLE_MEANS.items():
-            if name in data and not low < (mean := float(_first_map(data[name], space).mean())) < high:
-                raise ReRouteError(
-                    f"Expected {name!r} in {units}, found that its first map averages {mean:g}."
-                )
+        data = in_own_units(data, self.units, space)
+        data = data.assign_coords(
+            {space[0]: data[space[0]].assign_attrs(CF_AXES[LAT])}
+        )  # Its cells' weights.
         if self.co2 in data:
             first = _first_map(data[self.co2], space)
             if first.min() < first.max():

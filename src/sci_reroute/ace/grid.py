@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from sci_reroute.climate.scores import SPELLINGS
 from sci_reroute.data.time.steps import elapsed
 from sci_reroute.errors import ReRouteError
 
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
     from fme.core.dataset_info import DatasetInfo
 
 LAT, LON = "lat", "lon"
-SPELLINGS = {LAT: ("lat", "latitude", "grid_yt"), LON: ("lon", "longitude", "grid_xt")}
+CF_AXES = {
+    LAT: {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+    LON: {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+}
 DEGREES_TOLERANCE = 1e-3
 
 

@@ -12,8 +12,8 @@ import xarray as xr
 from sci_reroute.ace.emulator import SEA_TEMPERATURE, AceEmulator, ace_of, co2_name
 from sci_reroute.ace.grid import LAT, LON, show
 from sci_reroute.ace.reading import Data, open_runs
-from sci_reroute.climate import rrtmg
-from sci_reroute.climate.co2 import Co2Pathway, fit_response, standard_fluxes
+from sci_reroute.climate import co2, rrtmg
+from sci_reroute.climate.co2 import Co2Pathway, standard_fluxes
 from sci_reroute.climate.columns import refine
 from sci_reroute.climate.concentrations import require_mole_fractions
 from sci_reroute.core.emulator import Emulator
@@ -25,7 +25,7 @@ from sci_reroute.data.trajectories import TIME
 from sci_reroute.engine.tensor_files import require_known_version
 from sci_reroute.errors import ReRouteError, require_count
 
-FORMAT, VERSION = "sci-reroute CO2 pathway", 1
+FORMAT, VERSION = "sci-reroute CO2 pathway", 2
 FORMS = ("zonal", "paper", "standard")
 SUNLIGHT = ("USWRFsfc", "DSWRFsfc")
 DEFAULT_ALBEDO = 0.15
@@ -78,16 +78,15 @@ def co2_pathway(
         surface = state[SEA_TEMPERATURE].values
         columns, edges = refine(interfaces, temperature, humidity, surface, np.clip(albedo, 0, 1), latitudes)
 
-        def fluxes_at(co2: float) -> np.ndarray:
-            return rrtmg.fluxes(columns, co2)[..., edges]
+        def fluxes_at(amount: float) -> np.ndarray:
+            return rrtmg.fluxes(columns, amount)[..., edges]
 
     order = 1 if form == "paper" else 2
-    response = fit_response(fluxes_at, interfaces, reference, grid.timestep.total_seconds(), order)
-    response = {name: values[..., None] for name, values in response.items() if name in ace.outputs}
+    seconds, sunlit = grid.timestep.total_seconds(), co2.SUNLIGHT in ace.inputs
+    terms = co2.fit_terms(fluxes_at, interfaces, reference, seconds, order, ace.outputs, sunlit)
     made_for = _describe_grid(ace) | {"reference": reference, "form": form}
     made_for["latitudes"] = None if latitudes is None else latitudes.tolist()
-    linear = {name: values[0] for name, values in response.items()}
-    return Co2Pathway(driver, linear, {name: x[1] for name, x in response.items() if order > 1}, made_for)
+    return Co2Pathway(driver, made_for=made_for, **terms)
 
 
 def mean_state(model: Emulator, data: Data | Sequence[Data] | None, samples: int) -> xr.Dataset:
@@ -139,7 +138,9 @@ def reroute(model: Emulator, pathway: Co2Pathway | str | PathLike[str]) -> ReRou
                 f"The pathway was made for other latitudes than the checkpoint's {ace.grid.shape[0]}: "
                 f"{show(np.array(latitudes))}."
             )
-    _require_outputs(ace, list(pathway.coefficients.keys))
+    _require_outputs(
+        ace, [*pathway.coefficients.keys, *(pathway.sunlit.coefficients.keys if pathway.sunlit else ())]
+    )
     return ReRouted(ace, {co2_name(ace): pathway.reference}, pathway).to(next(ace.parameters()).device)
 
 

@@ -1,36 +1,38 @@
 """ACE's data files, as Datasets that the rollout and the trainer can use. Fields stay on disk."""
 
+import re
 from collections.abc import Sequence
+from datetime import timedelta
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from sci_reroute.ace import hub
 from sci_reroute.ace.emulator import ace_of
-from sci_reroute.ace.grid import LAT, LON, find_axis
-from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
+from sci_reroute.ace.grid import CF_AXES, LAT, LON, find_axis
+from sci_reroute.climate.windows import Piece, held_if_small, repeated, side_by_side
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files import open_dataset, open_trajectories
 from sci_reroute.data.files.sources import locate
+from sci_reroute.data.forcing import MOST_STEPS
 from sci_reroute.data.time.calendars import as_dates, find_dates, parse_date, require_same_calendar
 from sci_reroute.data.time.steps import require_even_steps
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.errors import ReRouteError, require_count
 
 Data = xr.Dataset | str | PathLike[str]
-CF_AXES = {
-    LAT: {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
-    LON: {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
-}
 
 
 def open_data(model: Emulator, data: Data) -> xr.Dataset:
     """One run over (time, lat, lon), on the model's grid, with CO2 in mol/mol and cftime dates.
 
     `data` is a Dataset, a netCDF file, a folder of them that follow each other in time, or a zarr store,
-    here or at a URL.
+    here or at a URL. Of the folder of one of Ai2's repositories, it is the training data.
     """
+    data = hub.folder_in(data, hub.TRAINING, hub.FORCING)
     opened = data if isinstance(data, xr.Dataset) else open_trajectories(data, join="time")
     if opened.sizes.get(TRAJECTORY) == 1:
         opened = opened.squeeze(TRAJECTORY, drop=True)
@@ -60,17 +62,25 @@ def rollout_data(
     initial: Data | None = None,
     starts: Sequence[Any] | str | None = None,
     steps: int | None = None,
+    repeat_years: str | None = None,
 ) -> xr.Dataset:
     """What `rr.what_if` needs: a trajectory for each starting state, with the forcing that follows it.
 
     With one start, `time` holds dates. With several it holds the time since `init_time`.
 
     Args:
-        data: the forcing. If it also holds the state, no `initial` is needed.
+        data: the forcing. If it also holds the state, no `initial` is needed. Nor is one with the folder of
+            one of Ai2's repositories, whose own initial conditions are then used.
         initial: starting states, along `time` or `sample`, as in Ai2's files and fme's restarts.
-        starts: dates. By default all of those in `initial`, or else the first of `data`.
+        starts: dates. By default all of those in `initial`, or else the first of `data`. A day without an
+            hour means the first time on it, and every state with that time is started.
         steps: by default, until the forcing ends.
+        repeat_years: such as "2001-2010". From the first of these years on, the forcing cycles through them.
     """
+    starts = [starts] if isinstance(starts, str) else starts
+    if initial is None and (folder := hub.folder_in(data, hub.INITIAL, hub.TRAINING)) is not data:
+        initial, starts = _repository_states(model, folder, starts)
+    data = hub.folder_in(data, hub.FORCING, hub.TRAINING)
     ace, run = ace_of(model), open_data(model, data)
     forcing = _only(run, list(dict.fromkeys([*ace.drivers, *ace.prescribed])), name_of(data))
     states = run if initial is None else _open_states(model, initial)
@@ -85,11 +95,14 @@ def rollout_data(
     if starts is None:
         chosen = np.arange(1 if initial is None else states.sizes[TIME])
     else:
-        calendar = states[TIME].values[0].calendar
-        dates = [parse_date(start, calendar) for start in ([starts] if isinstance(starts, str) else starts)]
-        chosen = find_dates(states[TIME].values, dates, holder)
+        chosen = np.concatenate([_states_at(states[TIME].values, start, holder) for start in starts])
     firsts = find_dates(run[TIME].values, states[TIME].values[chosen], name_of(data))
-    steps = _count_steps(run[TIME].values, int(firsts.max()), steps, name_of(data))
+    if repeat_years is not None:
+        if steps is None:
+            raise ReRouteError("Repeated forcing never ends, so --days or --steps must say how far to go.")
+        require_count(steps, "steps", most=MOST_STEPS)
+        forcing = repeated(forcing, repeat_years, int(firsts.max()) + steps + 1)
+    steps = _count_steps(forcing[TIME].values, int(firsts.max()), steps, name_of(data))
 
     driven = side_by_side([[Piece(forcing, int(first), steps + 1)] for first in firsts])
     begun = states.isel({TIME: chosen}).compute()
@@ -112,6 +125,26 @@ def rollout_data(
 
 def name_of(data: Any) -> str:
     return data.encoding.get("source", "the Dataset") if isinstance(data, xr.Dataset) else str(locate(data))
+
+
+def _states_at(times: np.ndarray, start: Any, holder: str) -> np.ndarray:
+    date = parse_date(start, times[0].calendar)
+    if isinstance(start, str) and re.fullmatch(r"\d+(-\d+){0,2}", start.strip()):
+        date = min(times[(date <= times) & (times < date + timedelta(days=1))], default=date)
+    return np.flatnonzero(times == times[find_dates(times, [date], holder)[0]])
+
+
+def _repository_states(model: Emulator, folder: Path, starts: Any) -> tuple[Data | None, Any]:
+    """The initial conditions of the years of `starts`, or by default the earliest one."""
+    if not (files := sorted(folder.glob("ic_*.nc"))):
+        return (
+            open_data(model, folder).isel({TIME: [0]}) if starts is None else open_data(model, folder)
+        ), starts
+    years = {str(start).strip()[:4] for start in starts or ()}
+    chosen = [file for file in files if file.stem[-4:] in years] or files[:1]
+    states = xr.concat([_open_states(model, file) for file in chosen], TIME, data_vars="minimal")
+    states.encoding = {"source": f"{folder}, which has {', '.join(file.name for file in files)},"}
+    return (states.isel({TIME: [0]}) if starts is None else states), starts
 
 
 def _open_states(model: Emulator, initial: Data) -> xr.Dataset:

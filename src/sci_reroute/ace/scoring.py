@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sci_reroute.ace import hub
 from sci_reroute.ace.grid import LAT, LON, Grid, find_axis
 from sci_reroute.ace.results import TIME_MEANS
 from sci_reroute.climate.scores import ClimateError, aggregate_error, time_mean
@@ -41,23 +42,30 @@ def score(
         if unknown := [name for name in names if name not in means.data_vars]:
             raise ReRouteError(f"Expected variables that the what-if kept, found {unknown}.")
         step = timedelta(seconds=float(means.attrs["step_seconds"]))
+        spin_up = int(means.attrs.get("spin_up_steps", 0))
         lat, lon, none = means[LAT].values, means[LON].values, np.array([])
         grid = Grid((len(lat), len(lon)), lat, lon, none, none, none, step)
         runs = [
             _open_truth(each, grid, names) for each in (truth if isinstance(truth, list | tuple) else [truth])
         ]
         windows = [
-            _window(runs, start, step, int(means.attrs["steps"]))
+            _window(runs, start, step, int(means.attrs["steps"])).isel({TIME: slice(spin_up, None)})
             for start in as_dates(means["init_time"].values)
         ]
         known = xr.Dataset(
-            {name: xr.concat([time_mean(each[name]) for each in windows], TRAJECTORY) for name in names}
+            {name: xr.concat([_known_mean(each[name]) for each in windows], TRAJECTORY) for name in names}
         )
         stds = {name: float(means[name].attrs["normalisation_std"]) for name in names}
         return {
             str(model): aggregate_error(chosen.sel(model=model), known, stds)
             for model in means["model"].values
         }
+
+
+def _known_mean(values: xr.DataArray) -> xr.DataArray:
+    """A tendency has no value at the first time of a run."""
+    undefined = values.sizes[TIME] > 1 and bool(values.isel({TIME: 0}).isnull().all())
+    return time_mean(values.isel({TIME: slice(int(undefined), None)}))
 
 
 def _choose_run(runs: list[str], run: str | None) -> str:
@@ -69,7 +77,11 @@ def _choose_run(runs: list[str], run: str | None) -> str:
 
 
 def _open_truth(source: Any, grid: Grid, names: list[str]) -> xr.Dataset:
-    data = source if isinstance(source, xr.Dataset) else open_trajectories(source, join="time")
+    data = (
+        source
+        if isinstance(source, xr.Dataset)
+        else open_trajectories(hub.folder_in(source, hub.TRAINING), join="time")
+    )
     if TIME not in data.dims or data.sizes.get(TRAJECTORY, 1) > 1:
         raise ReRouteError(f"Expected each truth to be one run over time, found {dict(data.sizes)}.")
     if missing := [name for name in names if name not in data]:
@@ -83,12 +95,17 @@ def _open_truth(source: Any, grid: Grid, names: list[str]) -> xr.Dataset:
 
 
 def _window(runs: list[xr.Dataset], start: Any, step: timedelta, steps: int) -> xr.Dataset:
-    """The truth at the times after `start`. The starting state itself is not scored."""
+    """The truth at the times after `start`. The starting state itself is not scored.
+
+    A truth that begins at `start` and has just as many times, as Ai2's abrupt runs have, is taken whole.
+    """
     covering = []
     for run in runs:
         times = run[TIME].values
         require_same_calendar(np.array([start]), "the what-if", times, "the truth")
         first, rest = divmod(parse_date(start, times[0].calendar) + step - times[0], step)
+        if first == 1 and len(times) == steps:
+            first = 0
         if not rest and 0 <= first <= len(times) - steps:
             covering.append((first, run))
     if not covering:

@@ -2,10 +2,12 @@
 
 With L = ln(s / s0), each flux changes by a L + b L^2. A layer is heated by the convergence of the net flux
 F across it, dT = g dt (F_above - F_below) / (cp dp), so heating and fluxes close the column's energy budget.
+The shortwave part is in proportion to the sunlight that arrives at the top, so it vanishes at night.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,18 +19,29 @@ from scipy.interpolate import CubicSpline, interp1d
 from sci_reroute.climate import rrtmg
 from sci_reroute.climate.columns import standard_column
 from sci_reroute.climate.concentrations import PPM, require_mole_fractions
-from sci_reroute.core.pathways import LogRatio
+from sci_reroute.core.fields import Constants, Fields, constant
+from sci_reroute.core.pathways import LogRatio, add_fields
 from sci_reroute.errors import ReRouteError
 
 GRAVITY, HEAT_CAPACITY = 9.80665, 1004.6  # As in fme.
 FITTED_RATIOS = np.array([0.5, 2**-0.5, 2**0.5, 2, 2**1.5, 4, 8])
-LOWEST_RATIO, HIGHEST_RATIO = 1 / 5, 16  # The fit is not stretched further.
+# The fit is not stretched further, except that it always reaches below Ai2's lowest CO2, of 91 ppm.
+LOWEST_RATIO, HIGHEST_RATIO, ALWAYS_REACHED = 1 / 5, 16, 80 * PPM
+BEND = np.log(FITTED_RATIOS[0]).item()
+SUNLIGHT = "DSWRFtoa"
+LONGWAVE, SHORTWAVE = np.array([[1, 1, 0, 0], [0, 0, 1, 1]])[..., None, None]  # Masks over rrtmg.STREAMS.
 STANDARD_TABLE = "standard_atmosphere.json"
 STANDARD_PPM = 25 * 2 ** np.arange(0, 9.5, 0.5)
 
 
 class Co2Pathway(LogRatio, kind="co2"):
-    """A log-ratio pathway that knows what it was `made_for`: its reference, layers, latitudes and time step."""
+    """A log-ratio pathway that knows what it was `made_for`: its reference, layers, latitudes and time step.
+
+    Args:
+        low: adds this times (L - ln 0.5)^2 below half the reference, where the quadratic alone strays.
+        sunlit: the "coefficients" and "quadratic" of a further part for each W/m2 of sunlight at the top, and
+            the "mean" of that sunlight, which stands in where the fields have none.
+    """
 
     def __init__(
         self,
@@ -36,16 +49,39 @@ class Co2Pathway(LogRatio, kind="co2"):
         coefficients: Mapping[str, Any],
         quadratic: Mapping[str, Any],
         made_for: Mapping[str, Any],
+        low: Mapping[str, Any] | None = None,
+        sunlit: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(driver, coefficients, quadratic)
         self.made_for = dict(made_for)
         self.reference = float(made_for["reference"])
+        self.low = LogRatio(driver, low) if low else None
+        self.sunlit = LogRatio(driver, sunlit["coefficients"], sunlit["quadratic"]) if sunlit else None
+        self.mean = Constants({SUNLIGHT: constant(sunlit["mean"], "the mean sunlight")} if sunlit else {})
+
+    def forward(self, fields: Fields, reference: Fields) -> Fields:
+        (driver,) = self.drivers
+        parts = [super().forward(fields, reference)]
+        if self.low is not None:
+            below = (torch.log(fields[driver] / reference[driver]) - BEND).clamp(max=0) ** 2
+            parts.append(
+                {
+                    name: self.low.coefficients[name].to(below.dtype) * below
+                    for name in self.low.coefficients.keys
+                }
+            )
+        if self.sunlit is not None:
+            sunlight = (
+                fields[SUNLIGHT] if SUNLIGHT in fields else self.mean[SUNLIGHT].to(fields[driver].dtype)
+            )
+            parts.append({name: each * sunlight for name, each in self.sunlit(fields, reference).items()})
+        return add_fields(*parts)
 
     def check_range(self, driver: str, low: float, high: float) -> None:
         if driver not in self.drivers:
             return
         require_mole_fractions(low, high, repr(driver))
-        least, most = LOWEST_RATIO * self.reference, HIGHEST_RATIO * self.reference
+        least, most = co2_range(self.reference)
         if low < least or high > most:
             raise ReRouteError(
                 f"The CO2 pathway holds from {least / PPM:.0f} to {most / PPM:.0f} ppm, "
@@ -70,7 +106,56 @@ class Co2Pathway(LogRatio, kind="co2"):
         )
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {"made_for": self.made_for}
+        arguments = super().arguments() | {"made_for": self.made_for}
+        if self.low is not None:
+            arguments["low"] = self.low.arguments()["coefficients"]
+        if self.sunlit is not None:
+            parts = {key: self.sunlit.arguments()[key] for key in ("coefficients", "quadratic")}
+            arguments["sunlit"] = parts | {"mean": self.mean[SUNLIGHT].tolist()}
+        return arguments
+
+
+def co2_range(reference: float) -> tuple[float, float]:
+    return min(LOWEST_RATIO * reference, ALWAYS_REACHED), HIGHEST_RATIO * reference
+
+
+def fit_terms(
+    fluxes_at: Callable[[float], np.ndarray],
+    interfaces: np.ndarray,
+    reference: float,
+    seconds: float,
+    order: int,
+    names: Collection[str],
+    sunlit: bool,
+) -> dict[str, Any]:
+    """The coefficients that `Co2Pathway` takes, for these variables, each as (column, 1)."""
+    fluxes_at = cache(fluxes_at)
+    sunlight = fluxes_at(reference)[rrtmg.STREAMS.index("shortwave_down"), :, :1]
+
+    def named(response: dict[str, np.ndarray], power: int) -> dict[str, np.ndarray]:
+        kept = {name: values for name, values in response.items() if name in names and len(values) > power}
+        return {name: values[power, :, None] for name, values in kept.items() if values.any()}
+
+    def fitted(scale: np.ndarray) -> dict[str, Any]:
+        response = fit_response(lambda co2: scale * fluxes_at(co2), interfaces, reference, seconds, order)
+        return {"coefficients": named(response, 0), "quadratic": named(response, 1)}
+
+    steady = LONGWAVE if sunlit else LONGWAVE + SHORTWAVE
+    terms = fitted(steady)
+    if sunlit:
+        terms["sunlit"] = fitted(SHORTWAVE / sunlight) | {"mean": sunlight}
+    if order > 1:
+        logs = np.linspace(BEND, np.log(max(co2_range(reference)[0], STANDARD_PPM[0] * PPM) / reference), 5)[
+            1:
+        ]
+        a, b = _fit_fluxes(fluxes_at, reference, order)
+        left = [
+            fluxes_at(reference * np.exp(log)) - fluxes_at(reference) - a * log - b * log**2 for log in logs
+        ]
+        bends = np.minimum(logs - BEND, 0) ** 2
+        low = steady * np.tensordot(bends, left, 1) / (bends @ bends or 1)
+        terms["low"] = named(_increments(low[None], interfaces, seconds), 0)
+    return terms
 
 
 def fit_response(
@@ -85,12 +170,19 @@ def fit_response(
     `fluxes_at(co2)` gives (stream, column, interface) at `interfaces`. Relative errors are minimised, so
     that the small changes of the historical record are fitted as well as a quadrupling.
     """
+    return _increments(_fit_fluxes(fluxes_at, reference, order), interfaces, seconds)
+
+
+def _fit_fluxes(fluxes_at: Callable[[float], np.ndarray], reference: float, order: int) -> np.ndarray:
     logs, baseline = np.log(FITTED_RATIOS), fluxes_at(reference)
     slopes = np.stack([(fluxes_at(reference * np.exp(log)) - baseline) / log for log in logs])
     fitted = np.polynomial.polynomial.polyfit(logs, slopes.reshape(len(logs), -1), order - 1)
-    longwave_up, longwave_down, shortwave_up, shortwave_down = fitted.reshape(
-        order, *baseline.shape
-    ).swapaxes(0, 1)
+    return fitted.reshape(order, *baseline.shape)
+
+
+def _increments(fluxes: np.ndarray, interfaces: np.ndarray, seconds: float) -> dict[str, np.ndarray]:
+    """From changes of the fluxes, as (term, stream, column, interface)."""
+    longwave_up, longwave_down, shortwave_up, shortwave_down = fluxes.swapaxes(0, 1)
     net_down = longwave_down - longwave_up + shortwave_down - shortwave_up
     warming = -np.diff(net_down) * GRAVITY * seconds / (HEAT_CAPACITY * np.diff(interfaces))
     return {f"air_temperature_{layer}": warming[..., layer] for layer in range(warming.shape[-1])} | {

@@ -11,6 +11,7 @@ import xarray as xr
 from sci_reroute.errors import ReRouteError
 
 VALUES_PER_BLOCK = 2**22
+SPELLINGS = {"lat": ("lat", "latitude", "grid_yt"), "lon": ("lon", "longitude", "grid_xt")}
 
 
 @dataclass

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from operator import add
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from sci_reroute.data.files.lazy import Tile, elementwise, mosaic
+from sci_reroute.data.files.lazy import Tile, mosaic
 from sci_reroute.data.files.names import TIME, TRAJECTORY
 from sci_reroute.data.trajectories import MOST_BYTES_HELD
 from sci_reroute.errors import ReRouteError
@@ -51,14 +49,31 @@ def side_by_side(trajectories: Sequence[Sequence[Piece]]) -> xr.Dataset:
     return xr.Dataset(variables, coordinates | ({} if times is None else {TIME: times}))
 
 
+def repeated(run: xr.Dataset, years: str, count: int) -> xr.Dataset:
+    """`count` times from the run's first. From the first of `years` on, it cycles through those, date for date.
+
+    A leap day that its source year lacks repeats the day before.
+    """
+    cycle, times = sorted(parse_years(years)), run[TIME].values
+    places = {(date.year, date.month, date.day, date.hour): index for index, date in enumerate(times)}
+    dates = times[0] + (times[min(1, len(times) - 1)] - times[0]) * np.arange(count)
+    sources = []
+    for date in dates:
+        year = date.year if date.year < cycle[0] else cycle[(date.year - cycle[0]) % len(cycle)]
+        keys = [(year, date.month, date.day, date.hour)]
+        keys += [(year, 2, 28, date.hour)] * ((date.month, date.day) == (2, 29))
+        keys += [(year + 1, 1, 1, 0)] * (keys[0][1:] == (1, 1, 0))  # Ai2's runs go from 06Z to 00Z.
+        if not (found := [places[key] for key in keys if key in places]):
+            raise ReRouteError(
+                f"Expected the whole of {year} to repeat, found forcing from {times[0]} to {times[-1]}."
+            )
+        sources.append(found[0])
+    return run.isel({TIME: sources}).assign_coords({TIME: dates})
+
+
 def held_if_small(data: xr.Dataset) -> xr.Dataset:
     """Many small reads cost far more than one large one."""
     return data.compute() if data.nbytes <= MOST_BYTES_HELD else data
-
-
-def shifted(values: xr.DataArray, offset: float) -> xr.DataArray:
-    """`values + offset`, added as each window is read."""
-    return xr.DataArray(elementwise(partial(add, offset), values.variable), values.coords)
 
 
 def _lay_out(trajectories: Sequence[Sequence[Piece]], name: str, length: int) -> xr.Variable:

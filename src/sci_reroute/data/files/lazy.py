@@ -53,6 +53,13 @@ def _read_stored(file: CachingFileManager, name: str, dtype: np.dtype, key: _Key
     return np.asarray(file.acquire()[name][key], dtype)
 
 
+def computed(
+    read: Callable[[_Key], np.ndarray], sizes: dict[Any, int], dtype: np.dtype, attrs: Any
+) -> xr.Variable:
+    """`read` gives each window, from an integer, slice or array of indices for each dimension."""
+    return _OnDemand(tuple(sizes.values()), dtype, read).variable(tuple(sizes), attrs)
+
+
 def elementwise(function: Callable[..., np.ndarray], *variables: xr.Variable) -> xr.Variable:
     """`function` of variables of one shape, as floats, computed as each window is read."""
     first, dtype = variables[0], blank((), variables[0].dtype).dtype

@@ -43,7 +43,8 @@ def monthly(first: str, count: int) -> list[str]:
     if date.day > 28:
         raise ReRouteError(f"Expected monthly starts on a day that every month has, found {first}.")
     months = (divmod(12 * date.year + date.month - 1 + later, 12) for later in range(count))
-    return [date.replace(year=year, month=month + 1).isoformat() for year, month in months]
+    length = None if re.search(r"\d[T ]\d", first) else len("2001-03-01")  # No hour is added.
+    return [date.replace(year=year, month=month + 1).isoformat()[:length] for year, month in months]
 
 
 def require_same_calendar(one: np.ndarray, one_name: str, other: np.ndarray, other_name: str) -> None:
