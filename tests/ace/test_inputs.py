@@ -238,7 +238,7 @@ def test_fields_in_other_units_are_converted_if_labelled_and_else_refused(models
         with pytest.raises(ReRouteError, match=f"Expected '{name}' in"):
             first_step(model, data.assign({name: values.drop_attrs()}))
     with pytest.raises(
-        ReRouteError, match="'DSWRFtoa' in W/m..2, or a unit that converts to it, found 'J m-2'"
+        ReRouteError, match=r"'DSWRFtoa' in W/m..2, or a unit that converts to it, found 'J m-2'"
     ):
         first_step(model, data.assign(DSWRFtoa=labelled(data["DSWRFtoa"], "J m-2")))
 

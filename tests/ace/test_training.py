@@ -224,13 +224,21 @@ def test_the_general_fine_tune_weights_cells_by_area(models, data):
     area = np.cos(np.radians(data.latitude))
     expected = np.mean(
         [
-            (((step[name] - held_out[name][1]) / model.stds[name] * (10 if name == "h500" else 1)) ** 2)
+            (((step[name] - held_out[name][1]) / model.stds[name] * (3**0.5 if name == "h500" else 1)) ** 2)
             .weighted(area)
             .mean()
             for name in model.outputs
         ]
     )
-    history = rr.finetune(model, runs, updates=1, validation=held_out, assess=False, free_run_days=0)
+    history = rr.finetune(
+        model,
+        runs,
+        updates=1,
+        validation=held_out,
+        variable_weights={"h500": 3},
+        assess=False,
+        free_run_days=0,
+    )
     assert history["validation_loss"][0] == pytest.approx(expected, rel=1e-4)
 
 

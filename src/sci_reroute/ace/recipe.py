@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -20,7 +20,7 @@ from sci_reroute.ace.checkpoints import weights_for_fme
 from sci_reroute.ace.disturbances import Jitter, Noise
 from sci_reroute.ace.emulator import AceEmulator, ace_of
 from sci_reroute.ace.memory import Plan
-from sci_reroute.ace.optimizing import SoapConfig, WeightedLossConfig, recast
+from sci_reroute.ace.optimizing import DEGREES, SoapConfig, WeightedLossConfig, recast
 from sci_reroute.ace.plugin import step_of
 from sci_reroute.ace.samples import Samples, SamplesConfig
 from sci_reroute.climate.windows import Piece
@@ -32,6 +32,7 @@ UPDATES_PER_ROUND = 500
 VALIDATION_WINDOWS = 256
 WINDOWS_FOR_JITTER = 64
 OPTIMIZERS = ["adamw", "adam", "soap"]
+LOSSES = {"mse": "MSE", "mae": "L1"}
 ENSEMBLE_LOSS = {"type": "EnsembleLoss", "kwargs": {"crps_weight": 0.9, "energy_score_weight": 0.1}}
 # ACE2S's, which its checkpoint does not keep. From the training configurations in ai2cm/ace2s-shield-plus-paper.
 ACE2S_WEIGHTS = {
@@ -59,6 +60,7 @@ class Recipe:
     seed: int
     precision: Precision | None
     overrides: Sequence[str]
+    loss: dict[str, Any]
 
     def __post_init__(self) -> None:
         for name, least in (("updates", 0), ("batch_size", 1), ("horizon", 1), ("seed", 0)):
@@ -107,7 +109,7 @@ def train_config(
         "validation": {"loader": loader, "aggregator": {name: {"enabled": False} for name in SLOW_METRICS}},
         "train_aggregator": {"spherical_power_spectrum": False, "weighted_rmse": False},
         "train_evaluation_samples": recipe.batch_size,
-        "stepper_training": {"n_forward_steps": recipe.horizon, "loss": default_loss(ace)},
+        "stepper_training": {"n_forward_steps": recipe.horizon, "loss": recipe.loss},
         "optimization": {
             "optimizer_type": "Adam" if recipe.optimizer == "adam" else "AdamW",
             "use_gradient_accumulation": plan.detach,
@@ -159,6 +161,24 @@ def train_config(
     if recipe.optimizer == "soap":
         config.optimization = recast(config.optimization, SoapConfig)
     return config
+
+
+def choose_loss(ace: AceEmulator, name: Any, variable_weights: Mapping[str, float] | None) -> dict[str, Any]:
+    """fme's form of the `loss` and `variable_weights` of `rr.finetune`. Its weights scale the error itself."""
+    loss = default_loss(ace)
+    if name is not None:
+        if not isinstance(name, str) or name not in LOSSES:
+            raise ReRouteError(
+                f"Expected the loss of an ACE model to be one of {list(LOSSES)}, found {name!r}."
+            )
+        loss = {"type": LOSSES[name], "weights": loss.get("weights", {})}
+    if variable_weights is None:
+        return loss
+    for output, weight in variable_weights.items():
+        if output not in ace.outputs or not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+            raise ReRouteError(f"Expected weights of zero or more for outputs, found {output!r}: {weight!r}.")
+    root = 1 / DEGREES.get(loss["type"], 2)
+    return loss | {"weights": {output: float(weight) ** root for output, weight in variable_weights.items()}}
 
 
 def default_loss(ace: AceEmulator) -> dict[str, Any]:

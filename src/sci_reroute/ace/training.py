@@ -6,7 +6,7 @@ import json
 import multiprocessing
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import partial
@@ -31,7 +31,7 @@ from sci_reroute.ace.memory import Plan, plan_memory, recomputing
 from sci_reroute.ace.pickles import read_checkpoint
 from sci_reroute.ace.plugin import hash_rerouting
 from sci_reroute.ace.reading import Data, open_runs
-from sci_reroute.ace.recipe import Recipe, train_config
+from sci_reroute.ace.recipe import Recipe, choose_loss, train_config
 from sci_reroute.ace.results import read_settings
 from sci_reroute.ace.samples import check_samples, separate_runs
 from sci_reroute.ace.selection import FreeRuns, Scoreboard
@@ -39,7 +39,6 @@ from sci_reroute.ace.split import VALIDATION_SHARE, describe_split, split_times
 from sci_reroute.api.assess import after_training, before_training
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.drafts import write_atomically
 from sci_reroute.engine.ledger import Ledger
 from sci_reroute.engine.noise import mix
@@ -66,7 +65,9 @@ def train(
     batch_size: int | None = None,
     lr: float | None = None,
     optimizer: str | None = None,
+    loss: str | None = None,
     cell_weights: Any = None,
+    variable_weights: Mapping[str, float] | None = None,
     zonal_weight: float = 0.0,
     noise: float = 0.0,
     jitter: bool | None = None,
@@ -92,6 +93,7 @@ def train(
         batch_size: windows in each update, over all ranks. By default two for each rank, or one if two
             do not fit.
         optimizer: "adamw", the default, "adam", or "soap", which gains more from each update of a small network.
+        loss, variable_weights: "mse" or "mae", and a weight for each output, in place of the checkpoint's.
         cell_weights: over latitude, longitude or both, or a number for equal weights. By default, area.
         zonal_weight: adds this many times the squared error of each zonal mean to a squared loss.
         noise: the range of uniform noise on each first state, in typical one-step changes.
@@ -104,7 +106,7 @@ def train(
         workers: processes that read data for each rank. By default four with a GPU, and none without.
         overrides: any other setting of fme's trainer, as in "optimization.max_grad_norm=1".
     """
-    ace, ranks, rerouted = ace_of(model), Ranks(), isinstance(model, ReRouted)
+    ace, ranks, rerouted = ace_of(model), Ranks(), bool(model.rerouted)
     _refuse_other_options(others, device, free_run_days)
     require_count(horizon, "horizon")
     if batch_size is not None:
@@ -132,7 +134,16 @@ def train(
         noise,
         rerouted if jitter is None else jitter,
     )
-    recipe = Recipe(updates, plan.windows * ranks.count, horizon, *method, seed, precision, list(overrides))
+    recipe = Recipe(
+        updates,
+        plan.windows * ranks.count,
+        horizon,
+        *method,
+        seed,
+        precision,
+        list(overrides),
+        choose_loss(ace, loss, variable_weights),
+    )
     identity = dataclasses.asdict(recipe) | {
         "starting weights": hash_tensors(weights_of(ace)),
         "pathway or reference": hash_rerouting(model),
