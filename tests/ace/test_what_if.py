@@ -106,7 +106,7 @@ def test_check_estimates_the_disk_and_says_what_the_data_allow(
     reroute, checkpoints, models, data, data_folder
 ):
     said = reroute("check", checkpoints["era5"], "--data", data_folder, "--days", 2)
-    assert "340.0 to 360.0 ppm" in said and "would train on 2001-01-30" in said
+    assert "340.0 to 360.0 ppm" in said and "train on 2001-01-30" in said
     estimate = ace.check(models["era5"], data.drop_vars("h500"), starts=STARTS, steps=10)
     assert "cannot be fine-tuned on" in str(estimate)
     assert estimate.every_step_disk == 2 * 2 * 50 * 8 * 16 * 4 * (11 + 1)

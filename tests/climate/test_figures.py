@@ -1,6 +1,7 @@
 import numpy as np
 import xarray as xr
 
+from sci_reroute.climate.comparison import compare
 from sci_reroute.report.climate import climate_figures
 
 
@@ -19,7 +20,7 @@ def decades():
 
 
 def test_a_long_run_is_drawn_as_annual_means_and_with_no_scenario_as_itself():
-    maps, series = climate_figures({"baseline": (decades(), None)}).values()
+    maps, series = climate_figures(compare({"baseline": (decades(), None)})).values()
     assert maps.axes[0].get_title() == "Baseline, TMP2m: 5.5"
     years, means = series.axes[0].lines[0].get_data()
     np.testing.assert_allclose(years, 1940.5 + np.arange(12), atol=0.01)
@@ -28,6 +29,6 @@ def test_a_long_run_is_drawn_as_annual_means_and_with_no_scenario_as_itself():
 
 def test_each_scenario_gets_its_own_figures_of_the_difference():
     offsets = xr.DataArray([1, -2], {"scenario": ["2x", "0.5x"]})
-    figures = climate_figures({"rerouted": (decades() + 0 * offsets, decades() + offsets)})
+    figures = climate_figures(compare({"rerouted": (decades() + 0 * offsets, decades() + offsets)}))
     titles = [figure.axes[0].get_title() for caption, figure in figures.items() if "Time-mean" in caption]
     assert titles == ["ReRoute, TMP2m: +1", "ReRoute, TMP2m: -2"]

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 SPACE = ("lat", "lon")
 STATISTICS = ["effect", "standard_error", "p_value", "significant"]
 COLUMNS = ["model", "scenario", "quantity", "units", "value", "low", "high", "significant", "to_settle"]
-GREENS = "greens_function"
+GREENS, GLOBAL_MEAN = "greens_function", "global mean of "
 MOST_SCENARIOS_SHOWN = 4
 
 
@@ -105,7 +105,7 @@ class Analysis:
             if self.labels:
                 write_table(table, self.folder / results.DIAGNOSTICS)
             if report:
-                self._write_report(table)
+                self._write_report()
         return table
 
     def _write_maps(self, means_path: Path) -> None:
@@ -183,9 +183,9 @@ class Analysis:
                         run.mean(run.means(name).series[GLOBE]),
                         run.factual[name].attrs.get("units", ""),
                     )
-                    yield [model, label, name, units, *_verdict(run, found)]
+                    yield [model, label, f"{GLOBAL_MEAN}{name}", units, *_verdict(run, found)]
 
-    def _write_report(self, table: pd.DataFrame) -> None:
+    def _write_report(self) -> None:
         from sci_reroute.report import climate  # matplotlib takes a second to import.
 
         names = [Path(text).name if Path(text).is_file() else text for text in self.labels]
@@ -210,13 +210,12 @@ class Analysis:
         asked = [name.removeprefix(f"{HISTORICAL}, ") for name in names]
         asked = [name if name.startswith(("SST", "patch")) else f"CO2 {name}" for name in asked]
         title = " or ".join(asked) if len(asked) <= MOST_SCENARIOS_SHOWN else f"{len(asked)} scenarios"
-        tables = {"Diagnostics": readable(table[~table["quantity"].isin(self.first.names)])} if names else {}
         next(iter(self.answers.values())).report(
             self.folder / results.REPORT,
             title=f"What if: {title}" if names else None,
             variables=[],
             figures=figures,
-            tables={caption: each for caption, each in tables.items() if len(each)},
+            tables={"Diagnostics": table} if len(table := headline(self.folder)) else {},
             provenance=facts | {"Ocean": self.question["ocean"], "Caution": results.CAUTION},
         )
 
@@ -283,8 +282,12 @@ class _Appended:
         self.waiting, self.mode = [], "a"
 
 
-def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """Rows of the diagnostics as text: each value with its 95% interval, and what would settle it."""
+def headline(folder: Path) -> pd.DataFrame:
+    """The diagnostics as text, without the plain global means: each with its 95% interval, and what would settle it."""
+    if not (folder / results.DIAGNOSTICS).is_file():
+        return pd.DataFrame()
+    table = pd.read_csv(folder / results.DIAGNOSTICS, dtype={"units": str})
+    table = table[~table["quantity"].str.startswith(GLOBAL_MEAN)]
     widths = (table["high"] - table["low"]) / 2
     values = [
         f"{value:+.3g}{'' if np.isnan(width) else f' ± {width:.2g}'} {'' if units == '1' else units}".strip()

@@ -17,7 +17,6 @@ import torch
 from sci_reroute.ace.emulator import ace_of
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.errors import ReRouteError
 
 STRATOSPHERE_PA = 15_000
@@ -105,7 +104,7 @@ def _relaxation_days(
     tau is the slope of the layer's global mean against G, where it clearly follows G at a rate that
     radiation could have.
     """
-    if not isinstance(model, ReRouted):
+    if not model.rerouted:
         return {}
     weights, device = ace_of(model).grid.weights, next(model.parameters()).device
     pairs: dict[str, list[list[float]]] = {name: [] for name in names}

@@ -12,7 +12,6 @@ from fme.core.dataset_info import DatasetInfo
 from fme.core.step.single_module import ResidualPredictionConfig, SingleModuleStepConfig
 from torch import Tensor, nn
 
-import sci_reroute.ace.sfno  # noqa: F401 (it teaches `accelerate` the SFNOs)
 from sci_reroute.ace.conventions import in_own_units
 from sci_reroute.ace.family import AceFamily
 from sci_reroute.ace.grid import CF_AXES, LAT, LON, Grid, find_axis

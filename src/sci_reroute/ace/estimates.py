@@ -11,11 +11,14 @@ import torch
 from torch import Tensor
 
 from sci_reroute.ace.emulator import ace_of
-from sci_reroute.ace.reading import Data, open_data, rollout_data
-from sci_reroute.ace.split import split_times
+from sci_reroute.ace.memory import plan_memory
+from sci_reroute.ace.question import Question
+from sci_reroute.ace.reading import Data, open_data, open_runs
+from sci_reroute.ace.samples import check_samples
+from sci_reroute.ace.split import describe_split, split_times
+from sci_reroute.climate.co2 import require_in_range
 from sci_reroute.climate.concentrations import PPM
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
@@ -25,10 +28,8 @@ from sci_reroute.fast import accelerate
 
 LIBRARY_BYTES = 1e9
 WEIGHT_COPIES_IN_ROLLOUT = 2  # Beside the weights, first the file as it is read and then their faster layout.
-# The starting and the trained weights, gradients, Adam's two moments, the average, and two while it is scored.
-WEIGHT_COPIES_IN_TRAINING = 8
 STATE_COPIES = 8  # The state, a chunk of outputs, float64 sums and a restart.
-BACKWARD_COST = 3
+BACKWARD_COST, FREE_RUN_COST = 3, 1  # In forward steps.
 
 
 @dataclass
@@ -58,35 +59,42 @@ class Estimate:
 
 def check(
     model: Emulator,
-    data: Data,
+    data: Data | Sequence[Data],
     *,
-    initial: Data | None = None,
-    starts: Sequence[Any] | str | None = None,
-    steps: int | None = None,
-    members: int = 1,
     updates: int = 10_000,
-    batch_size: int = 2,
+    batch_size: int | None = None,
     horizon: int = 2,
+    years: str | None = None,
+    validation_years: str | None = None,
+    memory: float | None = None,
+    scan: bool = True,
+    **asked: Any,
 ) -> Estimate:
-    """Read and check all the forcing of a what-if with two arms, then time a step and scale it up."""
+    """Refuse what a what-if would, and what a fine-tune would if the data hold the outputs. Then estimate both.
+
+    Args:
+        data: a run, or several. The what-if is on the first.
+        scan: read all the training data, and not only the ends of each stretch. The forcing is always read.
+        asked: the question, as for `what_if`. The other arguments are those of `finetune`, on one device.
+    """
     for name, count in (
-        ("members", members),
         ("updates", updates),
-        ("batch_size", batch_size),
+        ("batch_size", 1 if batch_size is None else batch_size),
         ("horizon", horizon),
     ):
         require_count(count, name)
-    ace, run = ace_of(model), open_data(model, data)
-    given = rollout_data(model, run, initial, starts, steps)
-    forcing = Forcing(model, trajectories_for(model, given))
+    sources: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
+    question = Question(model, sources[0], **asked)
+    ace, run, given, members = question.ace, question.record, question.given, question.members or 1
+    forcing = Forcing(model, trajectories_for(model, given), question.do)
     seconds, activations = _measure_step(forcing)
     weights = sum(values.nbytes for values in model.parameters())
-    rows = 2 * members * given.sizes[TRAJECTORY]
+    rows = max(2, forcing.arms) * members * given.sizes[TRAJECTORY]
     step_bytes = rows * len(ace.outputs) * math.prod(ace.grid.shape) * 4
     months = math.ceil(forcing.steps * ace.grid.timestep.total_seconds() / (30.4 * 86400))
     blocks = ace.config.builder.config.get("num_layers", 1)
 
-    kind = f"{'rerouted ' * isinstance(model, ReRouted)}{'stochastic' if ace.stochastic else 'deterministic'}"
+    kind = f"{'rerouted ' * bool(model.rerouted)}{'stochastic' if ace.stochastic else 'deterministic'}"
     times = run[TIME].values
     findings = [
         f"Model: {kind}, {weights // 4:,} weights, {len(ace.inputs)} inputs and {len(ace.outputs)} outputs "
@@ -99,7 +107,15 @@ def check(
             f"CO2: {low:.1f} to {high:.1f} ppm. It averaged {ace.means[ace.co2] / PPM:.1f} in pretraining."
         )
     findings.append(f"The forcing is complete for {forcing.steps:,} steps from each start.")
-    findings.append(_training_finding(model, run, horizon))
+    findings += [f"It descends from {ace.origin}."] if ace.origin else []
+    findings += _training_findings(model, sources, horizon, years, validation_years, scan)
+    try:
+        plan = plan_memory(model, batch_size, horizon, memory)
+        findings.append(f"A fine-tune would take {plan}.")
+    except ReRouteError as error:
+        plan = plan_memory(model, batch_size or 1, horizon, 1e6)
+        findings.append(str(error))
+    rows_trained = plan.windows * horizon * (1 + ace.stochastic)
     return Estimate(
         findings,
         rollout_memory=LIBRARY_BYTES
@@ -108,30 +124,46 @@ def check(
         + STATE_COPIES * step_bytes,
         rollout_disk=(months + 1) * step_bytes,
         every_step_disk=(forcing.steps + 2) * step_bytes,
-        rollout_seconds=seconds * rows * forcing.steps,
-        training_memory=LIBRARY_BYTES
-        + WEIGHT_COPIES_IN_TRAINING * weights
-        + activations * batch_size * horizon * (1 + ace.stochastic),
-        # The restart holds four sets of weights and is replaced by a copy. The best and the result hold one each.
-        training_disk=10 * weights,
-        training_seconds=BACKWARD_COST * seconds * updates * batch_size * horizon * (1 + ace.stochastic),
+        rollout_seconds=seconds * rows * forcing.steps * len(question.models),
+        training_memory=LIBRARY_BYTES + plan.needs,
+        # The restart holds four sets of weights and is replaced by a copy. Two best and the result hold one each.
+        training_disk=11 * weights,
+        training_seconds=(BACKWARD_COST + plan.recompute + FREE_RUN_COST) * seconds * updates * rows_trained,
     )
 
 
-def _training_finding(model: Emulator, run: Any, horizon: int) -> str:
-    if missing := [name for name in model.outputs if name not in run]:
-        return (
+def _training_findings(
+    model: Emulator,
+    sources: list[Data],
+    horizon: int,
+    years: str | None,
+    validation_years: str | None,
+    scan: bool,
+) -> list[str]:
+    runs = [open_data(model, source) for source in sources]
+    if missing := [name for name in model.outputs if name not in runs[0]]:
+        return [
             f"These data cannot be fine-tuned on: they lack {len(missing)} outputs, such as {missing[0]!r}."
-        )
+        ]
+    runs = open_runs(model, runs, list(dict.fromkeys([*model.inputs, *model.outputs, *model.prescribed])))
     try:
-        training, validation = split_times([run], [], horizon, None, None)
+        training, validation = split_times(runs, [], horizon, years, validation_years)
     except ReRouteError as error:
-        return f"These data cannot be fine-tuned on. {error}"
-    spans = [
-        ", ".join(f"{piece.dates[0]!s:.10} to {piece.dates[-1]!s:.10}" for piece in pieces)
-        for pieces in (training, validation)
+        if years or validation_years or len(runs) > 1:
+            raise
+        return [f"These data cannot be fine-tuned on. {error}"]
+    ace = ace_of(model)
+    try:
+        check_samples(model, [*training, *validation], horizon, whole=scan)
+        if ace.co2 is not None and not model.rerouted:  # The range of the pathway that it would be given.
+            for run in runs:
+                require_in_range(float(run[ace.co2].min()), float(run[ace.co2].max()), ace.means[ace.co2])
+    except ReRouteError as error:
+        raise ReRouteError(f"A fine-tune would be refused. {error}") from None
+    return [
+        "A fine-tune would train on these times:",
+        *(f"  {line}" for line in describe_split(training, validation)),
     ]
-    return f"A fine-tune would train on {spans[0]}, and validate on {spans[1]}."
 
 
 def _measure_step(forcing: Forcing) -> tuple[float, int]:

@@ -119,7 +119,7 @@ def mean_state(model: Emulator, data: Data | Sequence[Data] | None, samples: int
 
 def reroute(model: Emulator, pathway: Co2Pathway | str | PathLike[str]) -> ReRouted:
     """A copy of `model` with CO2 pinned at the pathway's reference. `pathway` may be a file."""
-    if isinstance(model, ReRouted):
+    if model.rerouted:
         raise ReRouteError("Expected a checkpoint to reroute, found one that has a pathway already.")
     ace = ace_of(model)
     pathway = pathway if isinstance(pathway, Co2Pathway) else read_pathway(pathway)

@@ -4,6 +4,7 @@ fme's own reader would take flipped latitudes or CO2 in ppm as they come, so it 
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.files.lazy import is_in_memory
 from sci_reroute.data.trajectories import TIME, TRAJECTORY, as_tensor
 from sci_reroute.errors import ReRouteError
+
+STEPS_PER_SCAN = 32
 
 
 class Samples(GenericDataset):
@@ -148,16 +151,18 @@ def separate_runs(model: Emulator, data: Any) -> Any:
     return [run.isel({TIME: slice(end)}) for run, end in zip(runs, ends, strict=True)]
 
 
-def check_samples(model: Emulator, pieces: list[Piece], horizon: int) -> None:
-    """Before a long job: each stretch's range of drivers, and its first and last window."""
+def check_samples(model: Emulator, pieces: list[Piece], horizon: int, whole: bool = False) -> None:
+    """Before a long job: each stretch's range of drivers, and its first and last window, or the `whole` of it."""
     for piece in pieces:
         for name in model.drivers:
             if piece.run[name].dims == (TIME,):
                 values = piece.run[name].values[piece.span]
                 model.check_range(name, float(values.min()), float(values.max()))
-        ends = Samples([piece], horizon, 2, diagnostics=model.diagnostics)
-        for index in range(len(ends)):
-            ends[index]
+        length = min(piece.count - 1, STEPS_PER_SCAN) if whole else horizon
+        count = math.ceil((piece.count - 1) / length) if whole else 2
+        windows = Samples([piece], length, count, diagnostics=model.diagnostics)
+        for index in range(count):
+            windows[index]
 
 
 def _read(variable: xr.Variable, span: slice) -> torch.Tensor:

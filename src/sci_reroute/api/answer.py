@@ -92,6 +92,7 @@ class Answer:
         figures: Mapping[str, Any] | None = None,
         provenance: Mapping[str, Any] | None = None,
         measurements: xr.Dataset | bool = True,
+        tables: Mapping[str, Any] | None = None,
     ) -> Path:
         """Write one self-contained HTML page: the verdict, the answer, the evidence and what produced it.
 
@@ -101,6 +102,7 @@ class Answer:
             variables: those to draw. By default, the first six.
             figures: more figures by caption, each a matplotlib Figure or the path of a PNG file.
             provenance: more facts by label.
+            tables: DataFrames by heading, to show under the verdict.
             measurements: to plot beside the factual run. By default, those in the data that were asked about.
         """
         from sci_reroute.report.page import render_page  # matplotlib takes a second to import.
@@ -122,7 +124,7 @@ class Answer:
             self.measurements if measurements is True else None if measurements is False else measurements
         )
         page = render_page(
-            self, baseline, truth, sensitivity, title, variables, figures, provenance, measured
+            self, baseline, truth, sensitivity, title, variables, figures, provenance, measured, tables
         )
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, page.encode())

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from sci_reroute.cli.jobs import DO_NOT_USE_STATUS
 from sci_reroute.errors import ReRouteError, require_count
+from sci_reroute.trust import DO_NOT_USE
 
 app = typer.Typer(help="Ask Ai2's ACE climate emulators about CO2.", no_args_is_help=True)
 
@@ -56,35 +58,82 @@ Acceleration = Annotated[Speed, _option("off runs the network exactly as fme wro
 Updates = Annotated[int, _option("Optimiser steps.")]
 Memory = Annotated[float | None, _option("Gigabytes that training may use on a device.", "all that it has")]
 Horizon = Annotated[int, _option("Steps in each training window.")]
+Co2 = Annotated[
+    list[str] | None,
+    _option("historical, year:1940, 560ppm, 4x, 1%, random, or a CSV. Repeat for more.", "historical"),
+]
+SstOffset = Annotated[float, _option("Kelvin added to the prescribed sea surface.")]
+SstPattern = Annotated[str | None, _option("A file with a map of SST change, or twelve monthly maps.")]
+SstPatch = Annotated[
+    list[str] | None, _option("LAT,LON or LAT,LON,KELVIN of a warm patch. Each is a scenario.")
+]
+RepeatYears = Annotated[str | None, _option("Cycle the forcing through these years, as in 2001-2010.")]
+Members = Annotated[int | None, _option("Noise members for each start, of a stochastic model.")]
+Baseline = Annotated[str | None, _option("The unadapted checkpoint, to run beside it.")]
+SpinUp = Annotated[float, typer.Option(metavar="DAYS", help="Leave the start out of the time means.")]
+Levels = Annotated[
+    list[float] | None, _option("Also write the means on this pressure, in hPa. Repeat for more.")
+]
+Years = Annotated[str | None, _option("Years to train on, as in 1940-1995,2011.", "Ai2's")]
+ValidationYears = Annotated[str | None, _option("Years to validate on.", "Ai2's")]
+Report = Annotated[bool, _option("Write report.html.")]
 
 
 @app.command()
 def check(
     checkpoint: Checkpoint,
-    data: Forcing,
+    data: Runs,
+    co2: Co2 = None,
+    sst_offset: SstOffset = 0,
+    sst_pattern: SstPattern = None,
+    sst_patch: SstPatch = None,
+    ocean: OceanOption = None,
     initial: Initial = None,
     start: Starts = None,
     monthly_starts: Monthly = None,
     steps: Steps = None,
     days: Days = None,
-    members: Annotated[int, _option("Noise members for each start.")] = 1,
-    ocean: OceanOption = None,
+    repeat_years: RepeatYears = None,
+    members: Members = None,
+    baseline: Baseline = None,
+    spin_up: SpinUp = 0,
+    years: Years = None,
+    validation_years: ValidationYears = None,
     updates: Updates = 10_000,
-    batch_size: Annotated[int, _option("Training windows on one device.")] = 2,
+    batch_size: Annotated[int | None, _option("Training windows on one device.", "2, if they fit")] = None,
     horizon: Horizon = 2,
+    memory: Memory = None,
+    scan: Annotated[bool, _option("Read all the training data, and not only the ends.")] = True,
     trust: Trust = False,
 ) -> None:
-    """Check a checkpoint against its data, and estimate memory, disk and time."""
+    """Refuse what finetune or what-if would, and estimate their memory, disk and time."""
     from sci_reroute import ace
 
     starts = _starts(start, monthly_starts)
     model = _load(checkpoint, trust, ocean)
-    rollout: dict[str, Any] = {"initial": initial, "starts": starts, "steps": _steps(model, steps, days)}
-    typer.echo(
-        ace.check(
-            model, data, members=members, updates=updates, batch_size=batch_size, horizon=horizon, **rollout
-        )
+    estimate = ace.check(
+        model,
+        data,
+        co2=co2 or "historical",
+        sst_offset=sst_offset,
+        sst_pattern=sst_pattern,
+        sst_patches=sst_patch or (),
+        initial=initial,
+        starts=starts,
+        steps=_steps(model, steps, days),
+        repeat_years=repeat_years,
+        members=members,
+        baseline=None if baseline is None else _load(baseline, trust, ocean),
+        spin_up_days=spin_up,
+        years=years,
+        validation_years=validation_years,
+        updates=updates,
+        batch_size=batch_size,
+        horizon=horizon,
+        memory=memory,
+        scan=scan,
     )
+    typer.echo(estimate)
 
 
 @app.command()
@@ -115,8 +164,8 @@ def finetune(
     form: FormOption = Form.zonal,
     reference: Reference = None,
     validation: Annotated[list[str] | None, _option("A separate run to validate on.")] = None,
-    years: Annotated[str | None, _option("Years to train on, as in 1940-1995,2011.", "Ai2's")] = None,
-    validation_years: Annotated[str | None, _option("Years to validate on.", "Ai2's")] = None,
+    years: Years = None,
+    validation_years: ValidationYears = None,
     updates: Updates = 10_000,
     batch_size: Annotated[
         int | None, _option("Windows in an update, over all ranks.", "2 a rank, if they fit")
@@ -146,13 +195,13 @@ def finetune(
     trust: Trust = False,
 ) -> None:
     """Pin CO2, add its pathway, and fine-tune on factual data with fme's trainer."""
-    from sci_reroute import ReRouted, ace
+    from sci_reroute import ace
 
     model, say = _load(checkpoint, trust, ocean), _printer()
-    builds = reroute and pathway is None and not isinstance(model, ReRouted)
+    builds = reroute and pathway is None and not model.rerouted
     if not builds and (reference is not None or form != Form.zonal):
         raise ReRouteError("--form and --reference are for building a pathway, but none is being built.")
-    if not reroute and (pathway is not None or isinstance(model, ReRouted)):
+    if not reroute and (pathway is not None or model.rerouted):
         raise ReRouteError("Expected no pathway with --no-reroute, found one.")
     if builds:
         model = ace.reroute(model, ace.co2_pathway(model, data, reference=reference, form=form.value))
@@ -189,26 +238,34 @@ def what_if(
     run: Checkpoint,
     data: Forcing,
     out: Annotated[Path, _option("The folder for the results. The same command resumes it.")],
-    co2: Annotated[
-        list[str] | None,
-        _option("historical, year:1940, 560ppm, 4x, 1%, random, or a CSV. Repeat for more.", "historical"),
-    ] = None,
-    sst_offset: Annotated[float, _option("Kelvin added to the prescribed sea surface.")] = 0,
+    co2: Co2 = None,
+    sst_offset: SstOffset = 0,
+    sst_pattern: SstPattern = None,
+    sst_patch: SstPatch = None,
     ocean: OceanOption = None,
     initial: Initial = None,
     start: Starts = None,
     monthly_starts: Monthly = None,
     steps: Steps = None,
     days: Days = None,
-    members: Annotated[int | None, _option("Noise members for each start, of a stochastic model.")] = None,
+    repeat_years: RepeatYears = None,
+    members: Members = None,
     seed: int = 0,
-    baseline: Annotated[str | None, _option("The unadapted checkpoint, to run beside it.")] = None,
+    baseline: Baseline = None,
+    spin_up: SpinUp = 0,
     mean: Annotated[str, _option("day, month, year, a number of steps, or none for every step.")] = "month",
     variable: Annotated[list[str] | None, _option("An output to keep. Repeat for more.", "all")] = None,
+    level: Levels = None,
+    extremes: Annotated[
+        list[str] | None, _option("An output whose annual maximum and minimum are kept.")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, _option("Count the days of each year with, say, 'TMP2m>35degC'.")
+    ] = None,
     cyclones: Annotated[
         bool, typer.Option("--cyclones", help="Track tropical cyclones in every arm.")
     ] = False,
-    report: Annotated[bool, _option("Write report.html.")] = True,
+    report: Report = True,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")] = False,
     acceleration: Acceleration = Speed.default,
     trust: Trust = False,
@@ -232,13 +289,37 @@ def what_if(
         baseline=None if baseline is None else _load(baseline, trust, ocean),
         mean=None if mean == "none" else int(mean) if mean.isdecimal() else mean,
         variables=variable or None,
+        sst_pattern=sst_pattern,
+        sst_patches=sst_patch or (),
+        repeat_years=repeat_years,
+        spin_up_days=spin_up,
+        levels=level or (),
+        extremes=extremes or (),
+        thresholds=threshold or (),
         cyclones=cyclones,
         report=report,
         overwrite=overwrite,
         precision=_precision(acceleration),
     )
-    written = ", ".join(sorted(path.name for path in out.iterdir()))
-    say(f"{next(iter(answers.values())).assessment}\nWrote {out}: {written}")
+    written = ", ".join(sorted(path.name for path in out.iterdir() if path.name[0] != "."))
+    assessment = next(iter(answers.values())).assessment
+    say(f"{assessment}\n{_diagnostics(out)}Wrote {out}: {written}")
+    if assessment.verdict == DO_NOT_USE:
+        raise typer.Exit(DO_NOT_USE_STATUS)
+
+
+@app.command()
+def analyse(
+    results: Annotated[Path, typer.Argument(help="The folder of a what-if.")],
+    spin_up: SpinUp = 0,
+    level: Levels = None,
+    report: Report = True,
+) -> None:
+    """Make a what-if's means, tests and report again, without running it again."""
+    from sci_reroute import ace
+
+    ace.analyse(results, spin_up_days=spin_up, levels=level or (), report=report)
+    typer.echo(f"{_diagnostics(results)}Updated {results}")
 
 
 @app.command()
@@ -290,6 +371,12 @@ def _steps(model: Any, steps: int | None, days: int | None) -> int | None:
         raise ReRouteError("Expected --steps or --days, found both.")
     require_count(days, "--days")
     return ace_of(model).grid.steps_in(days)
+
+
+def _diagnostics(folder: Path) -> str:
+    from sci_reroute.ace.analysis import headline
+
+    return f"\n{table.to_string(index=False)}\n\n" if len(table := headline(folder)) else ""
 
 
 def _precision(speed: Speed) -> Any:

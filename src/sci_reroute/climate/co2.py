@@ -81,12 +81,7 @@ class Co2Pathway(LogRatio, kind="co2"):
         if driver not in self.drivers:
             return
         require_mole_fractions(low, high, repr(driver))
-        least, most = co2_range(self.reference)
-        if low < least or high > most:
-            raise ReRouteError(
-                f"The CO2 pathway holds from {least / PPM:.0f} to {most / PPM:.0f} ppm, "
-                f"found values from {low / PPM:.0f} to {high / PPM:.0f} ppm."
-            )
+        require_in_range(low, high, self.reference)
 
     def summary(self) -> str:
         """The global-mean effect of doubling CO2, in words."""
@@ -117,6 +112,15 @@ class Co2Pathway(LogRatio, kind="co2"):
 
 def co2_range(reference: float) -> tuple[float, float]:
     return min(LOWEST_RATIO * reference, ALWAYS_REACHED), HIGHEST_RATIO * reference
+
+
+def require_in_range(low: float, high: float, reference: float) -> None:
+    least, most = co2_range(reference)
+    if low < least or high > most:
+        raise ReRouteError(
+            f"The CO2 pathway holds from {least / PPM:.0f} to {most / PPM:.0f} ppm, "
+            f"found values from {low / PPM:.0f} to {high / PPM:.0f} ppm."
+        )
 
 
 def fit_terms(

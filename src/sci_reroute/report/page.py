@@ -49,6 +49,7 @@ def render_page(
     figures: Mapping[str, Any] | None = None,
     provenance: Mapping[str, Any] | None = None,
     measurements: xr.Dataset | None = None,
+    tables: Mapping[str, Any] | None = None,
 ) -> str:
     assessment, names = answer.assessment, _chosen(answer.effect, variables)
     units = {
@@ -88,6 +89,7 @@ def render_page(
         leftover=assessment.leftover and about_leftover(assessment.leftover),
         sensitivity=sensitivity and sensitivity.sentences(),
         extra=extra,
+        tables={heading: (list(each), each.to_numpy().tolist()) for heading, each in (tables or {}).items()},
         skill=skill_table(assessment, units),
         provenance=assessment.provenance | dict(provenance or {}),
     )

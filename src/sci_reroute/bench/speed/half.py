@@ -10,7 +10,6 @@ from sci_reroute import ace
 from sci_reroute.ace.emulator import ace_of, co2_name
 from sci_reroute.ace.radiation import co2_pathway, reroute
 from sci_reroute.api.what_if import what_if
-from sci_reroute.core.rerouted import ReRouted
 
 FACTORS = (1.01, 2.0)
 LEADS = (1, 40)
@@ -23,7 +22,7 @@ def compare_precisions(checkpoint: Path, data: Path) -> list[dict[str, Any]]:
     A model that is not rerouted gets the standard atmosphere's pathway.
     """
     model = ace.load(checkpoint)
-    if not isinstance(model, ReRouted):
+    if not model.rerouted:
         model = reroute(model, co2_pathway(model, form="standard"))
     run, grid = ace.open_data(model, data), ace_of(model).grid
     firsts = np.linspace(0, max(0, run.sizes["time"] - 1 - LEADS[-1]), STARTS).astype(int)
