@@ -195,7 +195,7 @@ def test_a_hugging_face_name_is_found_in_its_cache(checkpoints, tmp_path, monkey
     assert not ace.load("someone/small-ace").stochastic
     (snapshot / "shield.tar").symlink_to(checkpoints["shield"])
     ace.save(ace.load("someone/small-ace/shield.tar"), tmp_path / "copy.tar")
-    assert ace.load(tmp_path / "copy.tar").origin == f"someone/small-ace/shield.tar at revision {commit}"
+    assert ace.load(tmp_path / "copy.tar").revision == f"someone/small-ace/shield.tar at revision {commit}"
     with pytest.raises(ReRouteError, match="Name the file"):
         ace.load("someone/small-ace")
     with pytest.raises(ReRouteError, match="Hugging Face did not give it"):

@@ -46,7 +46,7 @@ def write_shield(path, start, times, co2, calendar="proleptic_gregorian"):
     data[CO2] = ("time", np.resize(np.float32(co2) * 1e-6, times))
     data[KEPT[-1]][0] = np.nan
     data = data[KEPT] if "member" in path else data if "1x" in path else data.drop_vars(SLAB)
-    data.to_zarr(path, consolidated=False)
+    data.drop_vars([name for name in data if not data[name].dims]).to_zarr(path, consolidated=False)
 
 
 def commands():
@@ -78,8 +78,9 @@ def test_every_command_on_the_page_runs(reroute, checkpoints, tmp_path, monkeypa
     monkeypatch.setattr(InferenceAggregator, "get_summary_logs", lambda _: {})  # fme's plots are slow.
     era5 = write_repository(Path("era5"), checkpoints["era5"])
     shutil.copy(checkpoints["shield"], "no_rc.tar")
-    for name in ("amip", "amip-held-out", "amip-constant-co2"):
-        write_shield(f"shield/{name}", "1979-01-01", 8, [336, 337], "julian")
+    write_shield("shield/amip", "1979-01-01", 8, [336, 337], "julian")
+    for name in ("amip-held-out", "amip-constant-co2"):
+        shutil.copytree("shield/amip", f"shield/{name}")
     for factor, times in ((1, 134), (2, 8), (4, 8)):
         write_shield(f"shield/{factor}xCO2", "2031-01-01", times, 363.43 * factor)
     for month in (1, 2):

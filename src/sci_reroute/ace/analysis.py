@@ -69,7 +69,7 @@ def write_setting(folder: Path, question: "Question") -> None:
         "step_seconds": ace.grid.timestep.total_seconds(),
         "ak": ace.grid.ak.tolist(),
         "bk": ace.grid.bk.tolist(),
-        "origin": ace.origin,
+        "revision": ace.revision,
     }
     with draft_of(folder / results.SETTING) as draft, netcdf_writing():
         setting.drop_encoding().assign_attrs(facts=json.dumps(facts)).to_netcdf(draft)
@@ -157,7 +157,11 @@ class Analysis:
         found = [[each.effect for each in own] for own in maps]
         values = [[[each.mean, each.error, each.p_value, each.significant] for each in own] for own in found]
         like = self.first.factual[name]
-        coordinates = {"model": list(self.answers), "run": self.labels, "statistic": STATISTICS}
+        coordinates: dict[str, Any] = {
+            "model": list(self.answers),
+            "run": self.labels,
+            "statistic": STATISTICS,
+        }
         coordinates |= {axis: like[axis].variable for axis in SPACE}
         attributes = {"units": like.attrs.get("units", ""), "long_name": f"effect on {name}"}
         return xr.DataArray(np.array(values, np.float32), coordinates, list(coordinates), name, attributes)
@@ -202,7 +206,7 @@ class Analysis:
         facts["Spin-up"] = (
             f"{self.discarded * self.facts['step_seconds'] / 86400:g} days, left out of the time means"
         )
-        facts |= {"Checkpoint": self.facts["origin"]} if self.facts["origin"] else {}
+        facts |= {"Checkpoint": self.facts["revision"]} if self.facts["revision"] else {}
         if len(names) > MOST_SCENARIOS_SHOWN:
             facts["Figures"] = (
                 f"of the first {MOST_SCENARIOS_SHOWN} scenarios. {results.EFFECTS} has all {len(names)}."

@@ -47,7 +47,7 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
         raise ReRouteError(
             f"{source} was saved with code of your own. Open it with rr.load(emulator=, pathway=)."
         )
-    path, origin = locate(source)
+    path, revision = locate(source)
     checkpoint = read_checkpoint(path, trust)
     work_alone_unless_training()  # Or, under torchrun, fme would wrap the network for training.
     try:
@@ -67,7 +67,7 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
             f"fme cannot build the model in {path}: {type(error).__name__}: {error!s:.300}"
         ) from error
     model.record.update(upgraded(ours.get("record", {})))
-    ace_of(model).origin = ours.get("origin", origin)
+    ace_of(model).revision = ours.get("revision", revision)
     ace_of(model).loss = ours.get("loss") or state["config"].get("loss")
     return model.to(next(model.parameters()).device).eval()
 
@@ -85,7 +85,7 @@ def save(model: Emulator, path: str | PathLike[str]) -> None:
         "dataset_info": ace.dataset_info.get_state(),
         "step": {"module": weights} | ({"corrector": corrector} if corrector else {}),
     }
-    ours = {"version": VERSION, "record": model.record, "loss": ace.loss, "origin": ace.origin}
+    ours = {"version": VERSION, "record": model.record, "loss": ace.loss, "revision": ace.revision}
     path.parent.mkdir(parents=True, exist_ok=True)
     write_checkpoint({"stepper": stepper, OUR_ENTRY: json.dumps(ours)}, path)
 

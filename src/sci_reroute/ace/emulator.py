@@ -110,7 +110,7 @@ class AceEmulator(Emulator):
         timestep = _Timestep(dataset_info.timestep.total_seconds())
         self.ocean = config.ocean and config.ocean.build(self.inputs, self.outputs, timestep)
         self.loss: dict[str, Any] | None = None  # The loss that it was trained with, where that is known.
-        self.origin: str | None = None  # The file and revision on Hugging Face that it descends from.
+        self.revision: str | None = None  # The file and revision on Hugging Face that it descends from.
 
     @property
     def stochastic(self) -> bool:

@@ -107,7 +107,7 @@ def check(
             f"CO2: {low:.1f} to {high:.1f} ppm. It averaged {ace.means[ace.co2] / PPM:.1f} in pretraining."
         )
     findings.append(f"The forcing is complete for {forcing.steps:,} steps from each start.")
-    findings += [f"It descends from {ace.origin}."] if ace.origin else []
+    findings += [f"It descends from {ace.revision}."] if ace.revision else []
     findings += _training_findings(model, sources, horizon, years, validation_years, scan)
     try:
         plan = plan_memory(model, batch_size, horizon, memory)

@@ -151,9 +151,13 @@ class Question:
                 f"Expected an SST offset of at most {seas.MOST_KELVIN} K, found {self.sst_offset!r}."
             )
         lat, lon = (self.given[axis].values.astype(float) for axis in (LAT, LON))
-        self.pattern = None if self.sst_pattern is None else seas.read_pattern(self.sst_pattern, lat, lon)
-        self.patches = dict(seas.patch(text, lat, lon) for text in _listed(self.sst_patches))
-        self.pairs = list(itertools.product(self.co2, self.patches or [""]))
+        self.pattern: xr.Variable | None = (
+            None if self.sst_pattern is None else seas.read_pattern(self.sst_pattern, lat, lon)
+        )
+        self.patches: dict[str, xr.Variable] = dict(
+            seas.patch(text, lat, lon) for text in _listed(self.sst_patches)
+        )
+        self.pairs: list[tuple[str, str]] = list(itertools.product(self.co2, self.patches or [""]))
         require_count(len(self.pairs), "the number of scenarios", most=MOST_SCENARIOS)
         names = [
             ", ".join(filter(None, [co2 * (co2 != HISTORICAL or not patch), patch]))
@@ -164,7 +168,7 @@ class Question:
             everywhere.append(
                 f"SST pattern {Path(self.sst_pattern).name if isinstance(self.sst_pattern, str | Path) else ''}".strip()
             )
-        self.labels = [", ".join([name, *everywhere]) for name in names]
+        self.labels: list[str] = [", ".join([name, *everywhere]) for name in names]
 
         do, ratios = {}, dict.fromkeys(self.co2, np.zeros(1))
         if self.co2 != [HISTORICAL]:
@@ -188,7 +192,7 @@ class Question:
         }
         self.labels *= bool(do)
         slab = bool(self.ace.config.ocean and self.ace.config.ocean.slab)
-        self.experiments = [
+        self.experiments: list[Experiment] = [
             Experiment(bool(ratio.any()), bool(np.ptp(ratio) <= STEADY * np.abs(ratio).mean()), sea, slab)
             for ratio in (ratios[text] for text, _ in self.pairs)
         ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -67,7 +68,9 @@ class Comparison:
         area = np.cos(np.radians(factual["lat"].values.astype(float)))[:, None] * np.ones(
             factual.sizes["lon"]
         )
-        shares = {GLOBE: 1.0} if land is None else {GLOBE: 1.0, LAND: land.values, OCEAN: 1 - land.values}
+        shares: dict[str, Any] = (
+            {GLOBE: 1.0} if land is None else {GLOBE: 1.0, LAND: land.values, OCEAN: 1 - land.values}
+        )
         self.regions = {
             name: area * share / (area * share).sum() for name, share in shares.items() if np.any(share)
         }

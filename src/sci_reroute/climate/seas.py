@@ -98,7 +98,7 @@ def changed_sea(
     `months` has each time as months since the year began.
     """
     sizes = dict(steady.sizes) | ({} if cycle is None else dict(months.sizes)) | dict(sea.sizes)
-    dims = [dim for dim in ("scenario", "trajectory", "time", "lat", "lon") if dim in sizes]
+    dims: list[str] = [dim for dim in ("scenario", "trajectory", "time", "lat", "lon") if dim in sizes]
     read = partial(_read_sea, dims, sea.variable, steady, cycle, months)
     return xr.DataArray(computed(read, {dim: sizes[dim] for dim in dims}, sea.dtype, sea.attrs), sea.coords)
 

@@ -12,6 +12,7 @@ freedom. A trend or a seasonal cycle in the effect counts as noise, which errs o
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -125,7 +126,7 @@ def regression(x: np.ndarray, y: np.ndarray) -> tuple[Estimate, Estimate, Estima
     (intercept, slope), *_ = np.linalg.lstsq(design, y)
     residuals = y - intercept - slope * x
     r = _autocorrelation(residuals[None], np.square(residuals).mean())
-    freedom = len(x) * (1 - r) / (1 + r) - 2
+    freedom: Any = len(x) * (1 - r) / (1 + r) - 2
     freedom = freedom if freedom > 0.5 else np.float64(np.nan)
     covariance = np.linalg.pinv(design.T @ design) * np.square(residuals).sum() / freedom
     root = -intercept / slope

@@ -32,7 +32,8 @@ def run(co2: str, out: Path, overwrite: bool = False, files: Path = FILES) -> di
         overwrite=overwrite,
     )
     land = stored["land_fraction"].rename(latitude="lat", longitude="lon")
-    effects, tested = {}, {}
+    effects = {}
+    tested: dict[tuple[str, str], tuple[np.ndarray, str]] = {}
     for title, model in (("Baseline", "baseline"), ("ReRoute", "rerouted")):
         runs = Comparison(answers[model].factual, answers[model].counterfactual, land)
         found = {name: runs.maps(name).effect for name in SHOWN}
