@@ -8,7 +8,7 @@ import xarray as xr
 from ace.families import make_data
 
 from sci_reroute import ReRouteError, ace
-from sci_reroute.ace import results
+from sci_reroute.ace.analysis import Analysis
 from sci_reroute.engine.ledger import Ledger
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -35,7 +35,7 @@ def test_a_finished_run_stays_until_its_replacement_is_whole(tmp_path, monkeypat
     doubled = ask(tmp_path)
     expected = doubled.counterfactual.compute()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(results, "write_time_means", interrupt)
+        patch.setattr(Analysis, "write", interrupt)
         ask(tmp_path, "4x", overwrite=True)
     xr.testing.assert_equal(ace.open_results(tmp_path)["rerouted"].counterfactual, expected)
     with Ledger(tmp_path).locked(), pytest.raises(ReRouteError, match="is writing to"):
@@ -46,7 +46,7 @@ def test_a_finished_run_stays_until_its_replacement_is_whole(tmp_path, monkeypat
 
 
 def test_a_finished_part_is_not_kept_under_other_forcing(models, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(results, "write_time_means", interrupt)
+    monkeypatch.setattr(Analysis, "write", interrupt)
     with pytest.raises(KeyboardInterrupt):
         ace.what_if(models["era5"], data, tmp_path, **ASKED)
     with pytest.raises(ReRouteError, match="differs in its forcing"):
