@@ -92,4 +92,4 @@ def test_the_interval_is_in_the_csv_and_the_terminal(tmp_path):
     assert (moved["x_effect [K]"] < moved["x_effect_high [K]"]).all()
     low, high = answer["mean_interval"]["x"]
     assert low < answer["mean_effect"]["x"] < high
-    assert f"90% interval: {low:+.3g} to {high:+.3g} K" in " ".join(invoke("run", job).stdout.split())
+    assert f"90% interval: {low:.3g} to {high:.3g} K higher" in " ".join(invoke("run", job).stdout.split())

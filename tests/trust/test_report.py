@@ -152,8 +152,8 @@ def test_the_page_opens_with_the_answer_and_plots_measurements_only_if_it_may(an
     # Setting a to 0.5 raises it in some runs and lowers it in others, which the mean alone would hide.
     assert f"typically change by {float(abs(effect).mean()):.3g} K" in page
     assert f"The average is {float(effect.mean()):+.3g} K" in page
-    assert "A typical run" in page and "Observed" not in page and "Interpolated" not in page
-    assert "A typical run" not in answer.report(tmp_path / "without.html", measurements=False).read_text()
+    assert "a typical run" in page and "Observed" not in page and "Interpolated" not in page
+    assert "a typical run" not in answer.report(tmp_path / "without.html", measurements=False).read_text()
     assert pickle.loads(pickle.dumps(answer)).measurements is None
 
 

@@ -66,7 +66,7 @@ def render_page(
     with drawing.style():
         for name in drawn:
             if measurements is not None and name in measurements:
-                replays += replay_pictures(answer.factual[name], measurements[name])
+                replays.append(replay_pictures(answer.factual[name], measurements[name]))
             if assessment.queried:
                 series = _series(summaries[name], answer, baseline, truth)
                 scaled = None if sensitivity is None else sensitivity.effects.get(name)
@@ -82,7 +82,7 @@ def render_page(
         effects=effects,
         baseline=baseline is not None,
         left_out=listed([name for name in answer.effect.data_vars if name not in names]),
-        replays=replays,
+        replays=[row for row in replays if row],
         replay_errors=assessment.replay and replay_table(assessment.replay, units),
         support=support,
         sections={subject: lines for subject, lines in assessment.sections().items() if subject not in told},

@@ -62,13 +62,16 @@ def replay_pictures(factual: xr.DataArray, measured: xr.DataArray) -> list[Pictu
     ranked = [run for run in np.argsort(errors) if np.isfinite(errors[run])]
     whole = over_space(factual, space)
     shown = (
-        {ranked[(len(ranked) - 1) // 2]: "A typical run", ranked[-1]: "The run that it follows worst"}
+        {ranked[(len(ranked) - 1) // 2]: "a typical run", ranked[-1]: "the run that the model follows worst"}
         if ranked
         else {}
     )
     return [
         _over_time(
-            whole[{TRAJECTORY: run}], measured[{TRAJECTORY: run}], label, which if ranked[1:] else "The run"
+            whole[{TRAJECTORY: run}],
+            measured[{TRAJECTORY: run}],
+            label,
+            which if ranked[1:] else "the only run",
         )
         for run, which in shown.items()
     ]
@@ -111,8 +114,8 @@ def _over_time(predicted: xr.DataArray, measured: xr.DataArray, label: str, whic
     axes.plot(times, predicted, color=OURS, label="model")
     axes.set(xlabel=axis_label(predicted[TIME]), ylabel=label)
     axes.figure.legend(loc="outside upper center", ncols=2, markerscale=1.5)
-    run = f" ({str(predicted[TRAJECTORY].values)[:40]})" if TRAJECTORY in predicted.coords else ""
-    return picture(axes.figure, f"{which}{run}.")
+    run = f" (run {str(predicted[TRAJECTORY].values)[:40]})" if TRAJECTORY in predicted.coords else ""
+    return picture(axes.figure, f"{label}: {which}{run}.")
 
 
 def _row_by_row(predicted: xr.DataArray, measured: xr.DataArray, label: str) -> Picture:

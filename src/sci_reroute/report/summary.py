@@ -63,7 +63,7 @@ class Summary:
         return bool(mean and size and max(map(abs, mean)) < size[1] / 2)
 
     def sentence(self) -> str:
-        """As in: T would be 2.1 K higher on average (90% interval: +1.5 to +2.8 K)."""
+        """As in: T would be 2.1 K higher on average (90% interval: 1.5 to 2.8 K higher)."""
         if (ends := self.mean.ends) is None or self.size.ends is None:
             return f"The effect on {self.name} is unknown."
         swept, bounds = self.mean.value.size > 1, self.mean.bounds
@@ -80,7 +80,12 @@ class Summary:
             text = f"{self.name} would be {self._amount(ends[0])} {'higher' if ends[0] > 0 else 'lower'} on average"
         if bounds is None or bounds == (0, 0):
             return f"{text}."
-        unsure = not (swept or self.cancels) and bounds[0] < 0 < bounds[1]
+        plain = not (swept or self.cancels)
+        if plain and bounds[0] * bounds[1] > 0:
+            least, most = sorted(map(abs, bounds))
+            side = "higher" if bounds[0] > 0 else "lower"
+            return f"{text} (90% interval: {number(least)} to {self._amount(most)} {side})."
+        unsure = plain and bounds[0] < 0 < bounds[1]
         return f"{text} (90% interval: {signed(bounds, self.units)}{', so it could go either way' * unsure})."
 
     def _amount(self, value: float) -> str:

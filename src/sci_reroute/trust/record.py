@@ -55,7 +55,7 @@ def before_training(
     scored = _scored(held_out, sample)
     # Once it has been trained, a rerouted model's backbone is no longer the pretrained emulator.
     starting = model.backbone if isinstance(model, ReRouted) and earlier is None else model
-    record["replay"] = {"starting_errors": errors_as_json(replay(starting, held_out, device).errors)}
+    record["replay"] = {"starting_errors": _starting_errors(starting, sample, held_out, device)}
     if isinstance(model, ReRouted):
         if earlier is None:
             record["skill"]["pretrained"] = one_step_errors(model.backbone, scored, device)
@@ -101,6 +101,16 @@ def with_training_replay(record: Record, model: Emulator, sample: Sample, device
     """Add free runs over all the data, of the model as it is now. A short held-out block can hide a drift."""
     errors = errors_as_json(replay(model, sample.source, device).errors)
     return record | {"replay": record["replay"] | {"training_errors": errors}}
+
+
+def _starting_errors(
+    starting: Emulator, sample: Sample, held_out: Windows, device: torch.device
+) -> dict[str, float | None]:
+    """If it was last fitted to all of these same data, its errors from before it saw the held-out ones."""
+    free, own = replay(starting, held_out, device), (record_of(starting) or {}).get("replay", {})
+    spread = {name: sample.windows.surveys.get(name, held_out.surveys[name]).std for name in free.errors}
+    same = [own.get(key) for key in ("spread", "runs", "steps")] == [spread, free.runs, free.steps]
+    return own["errors"] if same else errors_as_json(free.errors)
 
 
 def _scored(held_out: Windows, sample: Sample) -> Windows:

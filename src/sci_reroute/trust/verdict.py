@@ -46,7 +46,10 @@ def doubts(found: "Assessment") -> Iterator[str]:
         yield from _doubts_about(found.replay)
     yield from doubts_about_query(found)
     if found.queried and found.leftover and found.leftover.status == UNCHECKED:
-        yield "the data cannot confirm the pathway, so the answer is only as good as your formula"
+        if found.terms or any(gain.value != 1 or gain.identified for gain in found.gains.values()):
+            yield "the data say something about the pathway, but too little to confirm all of it"
+        else:
+            yield "the data cannot confirm the pathway, so the answer is only as good as your formula"
     if not found.replay:
         yield "the model has not been run against measurements, as finetune does"
 

@@ -105,11 +105,15 @@ def about_gain(drivers: Sequence[str], gain: Gain) -> list[str]:
         more = len(largest) - MOST_CHANGES
         return lines + [f"Its effects on {more} more outputs were changed by less."] * (more > 0)
     if abs(gain.value - 1) >= LEAST_CHANGE:
-        return [f"{subject} {_change(gain.value, gain.interval if gain.value == gain.estimate else None)}."]
+        if gain.estimate is None:  # It was set by hand, or fitted to other data.
+            return [
+                f"{subject} is multiplied by {gain.value:.3g}. The data cannot check its size: {gain.reason}."
+            ]
+        return [f"{subject} {_change(gain.value, gain.interval)}."]
     if not gain.identified:
-        return [f"{subject} is used as written. Its size is not identified: {gain.reason}."]
+        return [f"{subject} is used as written. The data cannot check its size: {gain.reason}."]
     fitted = f"{_between(gain.interval)} times that size (90% interval)"
-    if gain.supported:
+    if gain.supported and not gain.interval[0] <= 1 <= gain.interval[1]:
         return [
             f"{subject} is used as written, but the data give {fitted}. finetune applies that, unless calibrate=False."
         ]
@@ -123,7 +127,9 @@ def _change(value: float, interval: Sequence[float] | None = None) -> str:
         change = f"was raised to {value:.3g} times what you wrote"
     else:
         change = f"was {'raised' if value > 1 else 'lowered'} by {abs(value - 1):.0%}"
-    return change + (f" (90% interval: {_between(interval)} times what you wrote)" if interval else "")
+    if not interval:
+        return f"{change}, though the data fix that only loosely"
+    return f"{change} (90% interval: {_between(interval)} times what you wrote)"
 
 
 def _between(ends: Sequence[float]) -> str:
