@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint proofs climate-check install-check
+.PHONY: cookbook-check demo test lint proofs climate-check install-check
 
 demo: .venv/.base
 	$(BIN)/reroute demo
@@ -19,6 +19,11 @@ lint: .venv/.dev
 
 proofs:
 	bash proofs/check.sh
+
+# The cookbook's recipes that need heavy packages: ONNX Runtime, JAX, XGBoost, PEFT and NeuralFoil.
+cookbook-check: .venv/.dev
+	$(INSTALL) ".[cookbook]"
+	COOKBOOK=1 $(BIN)/pytest tests/library/test_cookbook.py -k "LoRA or ONNX or JAX or XGBoost or NeuralFoil"
 
 # Every stage of the climate benchmark, on the real GCM, at a size whose figures mean nothing.
 climate-check: .venv/.dev

@@ -172,3 +172,30 @@ def test_a_changed_file_that_the_code_reads_gives_no_stale_answer(job, tmp_path,
     assert reroute("run", job)["models"]["rerouted"]["redone"] == (file != "far")
     after = table_of(reroute(*question))
     assert abs(after["x_counterfactual [K]"] - before["x_counterfactual [K]"]).max() > 0.005
+
+
+FOREIGN = """
+from sklearn.linear_model import Ridge
+import sci_reroute as rr
+
+def function():
+    return rr.Emulator.from_function(lambda f: {"x": 0.9 * f["x"] + 3 * f["a"]}, ["x", "a", "b"], ["x"])
+
+def estimator():
+    return rr.Emulator.from_estimator(Ridge(1e-6), ["x", "a", "b"], ["x"])
+"""
+
+
+@pytest.mark.parametrize("factory", ["function", "estimator"])
+def test_a_job_takes_an_emulator_outside_torch(factory, tmp_path, monkeypatch, blank_reports):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "model.py").write_text(FOREIGN)
+    reroute(
+        "run", write_job(tmp_path, emulator={"factory": f"model.py:{factory}"}, training={"updates": 200})
+    )
+    data, table = (
+        relaxation_data(),
+        table_of(reroute("what-if", tmp_path / "job-run", "--set", "b=0.2", "--trust-code")),
+    )
+    truth = relax(data["x"][:, 0], data["a"], 0.2, 20).ravel()
+    np.testing.assert_allclose(table["x_counterfactual [K]"], truth, atol=0.3)

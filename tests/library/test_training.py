@@ -1,5 +1,6 @@
 """Training with its defaults, on awkward data, and across a kill or several ranks."""
 
+import copy
 import os
 import signal
 import subprocess
@@ -172,3 +173,58 @@ def test_two_ranks_reach_the_weights_of_one(tmp_path):
         moved = value - start[key]
         assert not value.is_complex() or moved.imag.abs().max() > 1e-3
         assert (together[key] - value).norm() <= 0.01 * moved.norm(), key
+
+
+def test_a_default_fine_tune_stops_once_it_stops_gaining_and_tells_its_callback():
+    data, rows = relaxation_data(40, scatter=0.3).drop_vars("y"), []
+    noisy = data.assign(x=data.x + 0.3 * np.random.default_rng(0).standard_normal(data.x.shape))
+    history = rr.finetune(rr.new_emulator(noisy, ["x", "a", "b"], ["x"], "mlp"), noisy, callback=rows.append)
+    assert history.index[-1] <= 500 and [row["update"] for row in rows] == list(history.index)
+
+
+def test_a_learning_rate_that_wrecks_the_network_is_not_used():
+    """Its weights are a thousandth of the usual size, and 10% off."""
+
+    class Delicate(torch.nn.Linear):
+        def forward(self, x):
+            return 1000 * super().forward(x)
+
+    def loss(**options):
+        net = Delicate(3, 1, bias=False)
+        net.weight.data[:] = torch.tensor([0.9, 1.1, 2]) / 1000
+        model = rr.Emulator.from_channels(net, ["x", "a", "b"], ["x"])
+        history = rr.finetune(model, relaxation_data(40, scatter=0.3), hold=False, **options)
+        return history["validation_loss"].iloc[1:4].max() / history["validation_loss"].iloc[0]
+
+    assert loss() < 1 < loss(lr=3e-3)
+
+
+def test_a_good_network_is_held_to_its_old_behaviour_away_from_the_data():
+    """It has learned y = sin(a) + b. The new data lie on the line a = b, and are a little higher."""
+    torch.manual_seed(0)
+    everywhere = xr.Dataset({name: ("trajectory", 4 * torch.rand(2000).numpy() - 2) for name in "ab"})
+    everywhere["y"] = np.sin(everywhere.a) + everywhere.b
+    net = torch.nn.Sequential(torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1))
+    rr.finetune(rr.Emulator.from_channels(net, ["a", "b"], ["y"]), everywhere, updates=200, lr=0.03)
+    a = xr.DataArray(np.linspace(-2, 2, 100, dtype="f4"), dims="trajectory")
+    line = xr.Dataset({"a": a, "b": a, "y": np.sin(a) + a + 0.2})
+
+    def error(hold):
+        model = rr.Emulator.from_channels(copy.deepcopy(net), ["a", "b"], ["y"])
+        rr.finetune(model, line, updates=200, lr=0.01, hold=hold)
+        return rr.evaluate(model, everywhere.isel(trajectory=abs(everywhere.a - everywhere.b) > 1.5))["y"]
+
+    assert error(None) < 0.6 * error(False)
+
+
+def test_the_loss_and_the_weights_of_variables_are_the_users_to_choose():
+    """One level is fitted to two variables: the median of the one that counts."""
+    level = torch.nn.Linear(1, 1)
+    values = np.array([0, 0, 0, 9], "f4").repeat(5)
+    data = xr.Dataset(
+        {"s": ("trajectory", 0 * values), "y": ("trajectory", values), "z": ("trajectory", values + 5)}
+    )
+    level.forward = lambda fields: dict.fromkeys("yz", level.bias + fields["s"])
+    options = {"loss": "mae", "variable_weights": {"y": 0}, "validation": data, "optimizer": "adam"}
+    rr.finetune(rr.Emulator(level, ["s"], ["y", "z"]), data, updates=150, lr=0.2, **options)
+    assert level.bias.item() == pytest.approx(5, abs=0.05)

@@ -1,7 +1,7 @@
 """Train an emulator on factual windows."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -18,21 +18,21 @@ from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.data.windows import Windows, find_windows
+from sci_reroute.engine import estimators
 from sci_reroute.engine.checkpoints import Checkpoints, training_folder
 from sci_reroute.engine.loss import Objective, Penalty, RolloutLoss
+from sci_reroute.engine.pace import Pace
 from sci_reroute.engine.preflight import preflight, running, tile_rows
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.reference import choose_reference
 from sci_reroute.engine.stepper import Stepper, map_fields
 from sci_reroute.engine.tensor_files import copy_for_disk, hash_tensors, weights_of
-from sci_reroute.engine.training import DEFAULT_LR, Recipe, Trainer
+from sci_reroute.engine.training import DEFAULT_LR, DEFAULT_UPDATES, Recipe, Trainer
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Precision, accelerate
 from sci_reroute.trust import record
 from sci_reroute.trust.calibration import calibration_of
 from sci_reroute.trust.sampling import Sample, draw_sample, sample_size
-
-UPDATES = 1000
 
 
 def finetune(
@@ -40,7 +40,7 @@ def finetune(
     data: xr.Dataset,
     horizon: int = 1,
     *,
-    updates: int = UPDATES,
+    updates: int | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
     optimizer: str | None = None,
@@ -51,6 +51,8 @@ def finetune(
     loss: str | Penalty | None = None,
     cell_weights: Any = None,
     variable_weights: Mapping[str, float] | None = None,
+    hold: bool | None = None,
+    callback: Callable[[dict[str, float]], object] | None = None,
     out: str | PathLike[str] | None = None,
     precision: Precision | None = "default",
     compile: bool | None = None,
@@ -64,7 +66,10 @@ def finetune(
     Under `torchrun` the ranks share each batch, and reach the weights that one process would.
 
     Args:
-        updates: optimiser steps. The learning rate warms up to `lr`, and decays to zero over them.
+        updates: optimiser steps. The learning rate warms up to `lr`, and decays to zero over them. By default up
+            to 1,000, stopping once validation stops gaining.
+        lr: by default the optimiser's usual one. With 1,000 updates or more, a tenth or a hundredth of that if a
+            short trial at the higher one leaves the network worse.
         batch_size: windows in each update: by default 16 for fields, and 128 with no space axes.
         optimizer: "soap", the default, or "adam", whose updates are cheaper but achieve less.
         calibrate: let the data correct a rerouted model's pathway where its driver varies on its own, and repair
@@ -76,6 +81,8 @@ def finetune(
             a stochastic emulator the fair CRPS.
         cell_weights: a DataArray over space. By default the area on a latitude; 1 counts all cells alike.
         variable_weights: for each output. One that is not named has the weight 1.
+        hold: False lets a network that already fits change freely away from the data. By default it is held there.
+        callback: gets the update, the training loss and the validation loss as a dict, after each validation.
         out: a folder for checkpoints and the final model. The same call resumes from it.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
         compile: whether to compile the step. By default, only where the job is long enough to gain.
@@ -94,6 +101,10 @@ def finetune(
     trajectories = trajectories_for(model, data)
     if not isinstance(calibrate, bool):
         raise ReRouteError(f"Expected calibrate to be True or False, found {calibrate!r}.")
+    pace = Pace(
+        find_lr=lr is None and (updates is None or updates >= DEFAULT_UPDATES), may_stop=updates is None
+    )
+    updates = DEFAULT_UPDATES if updates is None else updates
     parameters = list(model.original.parameters())
     if parameters and updates and not any(parameter.requires_grad for parameter in parameters):
         raise ReRouteError("Expected weights to train, found requires_grad=False on all of them.")
@@ -116,6 +127,7 @@ def finetune(
         running(model, device or ranks.device) as device,
         torch.enable_grad(),
     ):
+        estimators.prepare(training, seed)
         ranks.broadcast(list(weights_of(model).values()))
         starting_weights = hash_tensors(weights_of(model)) if out is not None else ""
         choose_reference(model, training, device)
@@ -123,30 +135,16 @@ def finetune(
         trainer = Trainer(
             stepper, training, held_out, recipe, ranks, Objective(loss, cell_weights, variable_weights)
         )
-        settings = {"calibrate": calibrate}
+        trainer.pace, trainer.callback = pace, callback
+        settings = {"calibrate": calibrate, "hold": hold is not False, "stopping": pace.may_stop}
         checkpoints = None if ledger is None else Checkpoints(ledger, trainer, starting_weights, settings)
         sample = sample_to_examine(windows, updates, batch_size)
         examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
         if checkpoints is None or not checkpoints.resume():
             model.record["layout"] = describe_layout(model, trajectories)
-            net = polynomial_to_solve(windows) if updates else None
-            fit = partial(calibration_of, sample, device, calibrate, held_out, seed)
-            calibration = fit(backbone=net is not None)
-            keep_record(model, record.before_training(examined, sample, held_out, device, calibration), ranks)
-            trainer.best_weights = copy_for_disk(weights_of(model))  # With each `Between` as it was fitted.
-            if net is not None and calibration.small:
-                install(calibration, net, trainer, sample, held_out)
-            elif updates and _counts_twice(trainer.loss, trainer.training):
-                trainer.may_keep_start = False
-                if not parameters and calibration.small:
-                    install(fit(beside=True), None, trainer, sample, held_out)
-                elif not parameters:
-                    model.record.pop("trust")
-                    raise ReRouteError(
-                        "The emulator has no weights that torch can train, and with the pathway added it fits the "
-                        "data worse than before, so the driver's effect would count twice. Pass the torch module "
-                        "itself to Emulator, not a function round it."
-                    )
+            _start(trainer, examined, sample, held_out, calibrate, adapting=updates > 0)
+            if hold is not False and not trainer.solved:
+                trainer.hold_old_behaviour()
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         if not trainer.solved:
             trainer.run(checkpoints.after_update if checkpoints else lambda validated: None, progress)
@@ -162,7 +160,9 @@ def finetune(
     return history
 
 
-def sample_to_examine(windows: Windows, updates: int = UPDATES, batch_size: int | None = None) -> Sample:
+def sample_to_examine(
+    windows: Windows, updates: int = DEFAULT_UPDATES, batch_size: int | None = None
+) -> Sample:
     """A small share of the work of training."""
     work = updates * _batch_size(windows.data, batch_size) * windows.horizon
     return draw_sample(windows, sample_size(windows.data, work))
@@ -170,6 +170,34 @@ def sample_to_examine(windows: Windows, updates: int = UPDATES, batch_size: int 
 
 def _batch_size(data: Trajectories, given: int | None) -> int:
     return (16 if data.space else 128) if given is None else given
+
+
+def _start(
+    trainer: Trainer, examined: Emulator, sample: Sample, held_out: Windows, calibrate: bool, adapting: bool
+) -> None:
+    """Fit the pathway, and whatever of the backbone needs no gradients."""
+    model, device, seed = trainer.model, trainer.stepper.device, trainer.recipe.seed
+    net = polynomial_to_solve(sample.source) if adapting else None
+    fit = partial(calibration_of, sample, device, calibrate, held_out, seed)
+    calibration = fit(backbone=net is not None)
+    keep_record(model, record.before_training(examined, sample, held_out, device, calibration), trainer.ranks)
+    trainer.best_weights = copy_for_disk(weights_of(model))  # With each `Between` as it was fitted.
+    if not adapting or estimators.refit(model, trainer.training, seed):
+        return
+    if net is not None and calibration.small:
+        install(calibration, net, trainer, sample, held_out)
+    elif _counts_twice(trainer.loss, trainer.training):
+        trainer.may_keep_start = False
+        if trainer.parameters:
+            return
+        if not calibration.small:
+            model.record.pop("trust")
+            raise ReRouteError(
+                "The emulator has no weights that torch can train, and with the pathway added it fits the data "
+                "worse than before, so the driver's effect would count twice. Pass the torch module itself to "
+                "Emulator, or use Emulator.from_function or Emulator.from_estimator."
+            )
+        install(fit(beside=True), None, trainer, sample, held_out)
 
 
 def _counts_twice(loss: RolloutLoss, windows: Windows) -> bool:

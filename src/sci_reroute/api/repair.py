@@ -35,7 +35,8 @@ def repair(
     Each round takes as many steps as the training did. `split` gives the windows of a horizon.
     """
     model, stepper, ranks = trainer.model, trainer.stepper, trainer.ranks
-    recipe, horizon = trainer.recipe, trainer.training.horizon
+    recipe = replace(trainer.recipe, lr=trainer.recipe.lr * trainer.pace.lr_scale)
+    horizon = trainer.training.horizon
     for _ in range(ROUNDS if model.state else 0):
         recipe, horizon = replace(recipe, updates=recipe.updates // LONGER), horizon * LONGER
         before = model.record[record.KEY]

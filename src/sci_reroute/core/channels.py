@@ -43,7 +43,7 @@ class Channels(nn.Module):
         self.net = net
         self.outputs = outputs
         self.residual = residual
-        self.channels = {lagged(name, lag): name for lag in reversed(range(history)) for name in inputs}
+        self.channels = channels_of(inputs, history)
         names = list(dict.fromkeys(inputs + outputs))
         means = _by_name(mean, names, "mean")
         spreads = _without_zeros(_by_name(std, names, "std"))
@@ -118,6 +118,11 @@ class Channels(nn.Module):
         # Once the means are off, float32 is fine enough for the network.
         rounded = self.centred and stacked.dtype == torch.float64
         return Scaling(mean, std, *outputs, precision_of(self.net) if rounded else None)
+
+
+def channels_of(inputs: Sequence[str], history: int) -> dict[str, str]:
+    """The key of each channel, all inputs at the oldest time first, and its variable."""
+    return {lagged(name, lag): name for lag in reversed(range(history)) for name in inputs}
 
 
 def _by_name(statistics: Statistics | None, names: list[str], what: str) -> Fields:

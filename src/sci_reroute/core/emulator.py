@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sci_reroute.core.channels import Channels, Statistics
+from sci_reroute.core.channels import Channels, Statistics, channels_of
 from sci_reroute.core.correction import Posterior
 from sci_reroute.core.family import Family
 from sci_reroute.core.fields import Constants, Fields, lagged, past_of
 from sci_reroute.core.filters import MOST_PAST
+from sci_reroute.core.foreign import Corrected, Estimated, Foreign
 from sci_reroute.core.formula import Between
 from sci_reroute.core.memory import AGE, Memory
 from sci_reroute.core.modules import call_in_double
@@ -130,6 +131,44 @@ class Emulator(nn.Module):
         module = Channels(net, inputs, outputs, mean, std, change_std, residual, history)
         return Emulator(module, inputs, outputs, history=history, **step)
 
+    @staticmethod
+    def from_function(
+        function: Callable[[dict[str, Any]], Mapping[str, Any]],
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+        **step: Any,
+    ) -> "Emulator":
+        """Wrap a function from a dict of NumPy arrays, each `(batch, *space)`, to another: ONNX, JAX, Fortran.
+
+        It stays frozen, and `finetune` trains a small correction beside it. Keywords are those of `Emulator`.
+
+        >>> decay = Emulator.from_function(lambda fields: {"x": 0.5 * fields["x"]}, ["x"], ["x"])
+        >>> decay({"x": torch.tensor([4.0])})
+        {'x': tensor([2.])}
+        """
+        inputs, outputs = _names(inputs, "inputs"), _names(outputs, "outputs")
+        keys = list(channels_of(inputs, step.get("history", 1)))
+        return Emulator(Corrected(function, keys, outputs), inputs, outputs, **step)
+
+    @staticmethod
+    def from_estimator(
+        estimator: Any, inputs: Iterable[str], outputs: Iterable[str], residual: bool = False, **step: Any
+    ) -> "Emulator":
+        """Wrap anything with scikit-learn's `fit` and `predict`, fitted or not. `finetune` refits a clone.
+
+        Its columns are in the order of the names, and each cell of a field is a row. With `residual` it predicts
+        a state's change, which suits trees. Other keywords are those of `Emulator`.
+
+        >>> from sklearn.linear_model import LinearRegression
+        >>> doubling = Emulator.from_estimator(LinearRegression().fit([[0], [1]], [0, 2]), ["s"], ["y"])
+        >>> doubling({"s": torch.tensor([4.0])})
+        {'y': tensor([8.])}
+        """
+        inputs, outputs = _names(inputs, "inputs"), _names(outputs, "outputs")
+        keys = list(channels_of(inputs, step.get("history", 1)))
+        changed = [name for name in outputs if residual and name in inputs]
+        return Emulator(Estimated(estimator, keys, outputs, changed), inputs, outputs, **step)
+
     @property
     def backbone(self) -> "Emulator":
         """The emulator that this one reroutes, or else this one."""
@@ -198,7 +237,7 @@ class Emulator(nn.Module):
 
     def _call(self, fields: Fields, *memory: Any) -> Any:
         module = self.module
-        if isinstance(module, Channels) or fields[self.inputs[0]].dtype != torch.float64:
+        if isinstance(module, Channels | Foreign) or fields[self.inputs[0]].dtype != torch.float64:
             return module(fields, *memory)
         return call_in_double(module, module if self.owner is None else self.owner, fields, *memory)
 
@@ -219,6 +258,10 @@ class Emulator(nn.Module):
     def pathway_at(self, fields: Fields, only: str | None = None) -> Fields:
         """The increments of the pathway as written. Here there are none."""
         return {}
+
+    def at_reference(self, fields: Fields) -> Fields:
+        """`fields`, with each rerouted driver at its reference at all times."""
+        return fields
 
     def increments(self, fields: Fields) -> Fields:
         """The increments that the step uses. Here there are none."""
@@ -253,7 +296,7 @@ class Emulator(nn.Module):
         """
         if isinstance(self.module, Channels) and self.module.centred:  # Then it costs next to nothing.
             return double_data or self.module.offset() > LARGEST_OFFSET
-        return has_offset()
+        return double_data if isinstance(self.module, Foreign) else has_offset()
 
     def conform(self, data: Any) -> Any:
         """The data on this emulator's own grid and in its units, for one that knows them."""

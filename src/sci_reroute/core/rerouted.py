@@ -117,7 +117,7 @@ class ReRouted(Emulator):
 
     def predict_with(self, fields: Fields, increments: Fields, carry: Fields | None = None) -> Fields:
         """The pinned backbone's prediction, with `increments` where they enter."""
-        pinned = self.pin(fields, self.reference_like(fields))
+        pinned = self.at_reference(fields)
         if self.entry == "input":
             pinned = add_fields(pinned, {key: value for key, value in increments.items() if key in fields})
             increments = {name: value for name, value in increments.items() if name not in fields}
@@ -181,6 +181,9 @@ class ReRouted(Emulator):
             seen[past_of(name)] = windows.movedim(-1, 2).transpose(0, 1).flatten(0, 1)
         return seen
 
+    def at_reference(self, fields: Fields) -> Fields:
+        return self.pin(fields, self.reference_like(fields))
+
     def reference_like(self, fields: Fields) -> Fields:
         """The reference as new tensors that have the shapes of the actual drivers."""
         return {name: self.pinned.filling(name, fields[name]) for name in self.rerouted}
@@ -202,7 +205,7 @@ class ReRouted(Emulator):
         allowed = (*other_inputs, *self.diagnostics) if self.entry == "input" else self.outputs
         seen = self._seen_by_pathway(fields)
         check_pathway(self.pathway, seen, self.reference_like(seen), self.pin, allowed, self.state)
-        self.backbone.check(self.pin(fields, self.reference_like(fields)))
+        self.backbone.check(self.at_reference(fields))
         self.pathway_checked = True
 
     def check_range(self, driver: str, low: float, high: float) -> None:

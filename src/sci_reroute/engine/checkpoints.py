@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from sci_reroute.engine.behaviour import Behaviour, behaviour, rows_to_probe, same_behaviour
+from sci_reroute.engine.estimators import refit
 from sci_reroute.engine.ledger import Ledger, StaleWork
 from sci_reroute.engine.migration import upgraded
 from sci_reroute.engine.ranks import Ranks
@@ -81,6 +82,7 @@ class Checkpoints:
         own_posterior = model.posterior.to_dict()
         model.gains.update(facts["gains"])
         model.posterior.restore(facts.get("posterior", {}))
+        refit(model, self.trainer.training, self.trainer.recipe.seed)  # A checkpoint holds no estimator.
         if not self._behaves_as_recorded(tensors, facts):
             assign_weights(model, own_weights)
             model.gains.update(self.starting_gains)

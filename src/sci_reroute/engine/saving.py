@@ -17,6 +17,7 @@ from sci_reroute.core.modules import copy_module
 from sci_reroute.core.pathways import BuiltIn, Pathway
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.drafts import write_atomically
+from sci_reroute.engine.estimators import restore_estimator, stored_estimator
 from sci_reroute.engine.migration import upgraded
 from sci_reroute.engine.networks import NETWORKS, build_network
 from sci_reroute.engine.tensor_files import (
@@ -45,7 +46,7 @@ def save(model: Emulator, folder: str | PathLike[str]) -> None:
         for path in (folder / MANIFEST, _weights_file(folder, previous)) if previous else ():
             path.unlink(missing_ok=True)
         return
-    weights = safetensors.torch.save(copy_for_disk(weights_of(model)))
+    weights = safetensors.torch.save(copy_for_disk(weights_of(model)) | stored_estimator(model))
     manifest = {"format": FORMAT, "version": VERSION, "sha256": hashlib.sha256(weights).hexdigest()}
     text = json.dumps(manifest | {"model": describe(model)}, indent=1)
     folder.mkdir(parents=True, exist_ok=True)
@@ -85,6 +86,7 @@ def load(
         raise
     except (KeyError, TypeError, ValueError, AttributeError, safetensors.SafetensorError) as error:
         raise ReRouteError(f"{folder / MANIFEST} is damaged: {type(error).__name__}: {error}") from None
+    restore_estimator(model, weights)
     assign_weights(model, weights)
     return model
 

@@ -3,7 +3,8 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -12,9 +13,11 @@ import torch
 from torch import Tensor
 
 from sci_reroute.data.windows import Batch, Windows
+from sci_reroute.engine.anchors import Anchors, is_worth_holding
 from sci_reroute.engine.batches import Batches
 from sci_reroute.engine.loss import Objective, RolloutLoss
 from sci_reroute.engine.noise import mix
+from sci_reroute.engine.pace import LR_SCALES, TRIAL_UPDATES, Pace
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.soap import Soap
@@ -29,6 +32,7 @@ TRAINED_PER_VALIDATED = 10  # In windows. Validation then takes about 3% of the 
 WARM_UP_SHARE = 0.05
 MOST_SKIPPED_IN_A_ROW = 20
 VALUES_TRIED_FIRST = 2**17
+DEFAULT_UPDATES = 1000
 DEFAULT_LR = {"soap": 3e-3, "adam": 1e-3}
 PROGRESS = ("done", "history", "best_update", "best_loss", "recent_losses")
 
@@ -76,6 +80,9 @@ class Trainer:
         objective: Objective | None = None,
     ) -> None:
         self.may_keep_start, self.objective = True, objective or Objective()
+        self.pace = Pace()
+        self.anchors: Anchors | None = None
+        self.callback: Callable[[dict[str, float]], object] | None = None
         self.stepper, self.model, self.recipe, self.ranks = stepper, stepper.model, recipe, ranks
         self.training = training
         affordable = recipe.updates * recipe.batch_size // (VALIDATIONS * TRAINED_PER_VALIDATED)
@@ -87,7 +94,7 @@ class Trainer:
         ):  # Else few batches hold such a window.
             training = self.training = self.loss.where_finite(training)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimizer = Soap(self.parameters, rotate=recipe.optimizer == "soap", replay=stepper.replayable)
+        self.optimizer = self._new_optimizer()
         slots = ranks.share(torch.arange(recipe.batch_size))
         self._batches = Batches(stepper, training, slots, recipe.batch_size, recipe.seed)
         if tiles := self._batches.tiles:
@@ -112,10 +119,13 @@ class Trainer:
             with progress_bar("Training", updates, progress and self.ranks.leading) as report:
                 if not self.history:
                     self.validate()
-                while self.done < updates:
-                    self._update()
+                if self.pace.find_lr and updates:
+                    self._find_lr()
+                while self.done < updates and not self.pace.stopped:
+                    self._update(self.recipe.lr_at(self.done) * self.pace.factor(self.done))
                     self.done += 1
-                    if validating := self.done % between == 0 or self.done == updates:
+                    ending = self.done == updates or self.pace.has_cooled(self.done)
+                    if validating := self.done % between == 0 or ending:
                         self.validate()
                     after_update(validating)
                     report(self.done, f"best validation loss {self.best_loss:.3g}")
@@ -127,6 +137,32 @@ class Trainer:
         finally:
             assign_weights(self.model, self.best_weights)
             self.model.zero_grad()
+
+    def hold_old_behaviour(self) -> None:
+        """Away from the data, if the network is a good one. Call it while the weights are the old ones."""
+        if self.recipe.updates and is_worth_holding(self.loss, self.training):
+            self.anchors = Anchors(self.loss, self.training) or None
+
+    def _find_lr(self) -> None:
+        """The highest learning rate at which a short trial leaves the network no worse."""
+        start, weights = self.history[-1]["validation_loss"], copy_for_disk(weights_of(self.model))
+        first, trial = self.done, replace(self.recipe, updates=TRIAL_UPDATES)
+        for self.pace.lr_scale in LR_SCALES:
+            if self.pace.lr_scale == LR_SCALES[-1]:
+                break
+            with suppress(ReRouteError):  # It diverged, which the next, lower one may not.
+                for self.done in range(TRIAL_UPDATES):
+                    self._update(self.pace.lr_scale * trial.lr_at(self.done))
+            with torch.no_grad():
+                reached = self.validation_loss() + (self.anchors.loss().item() if self.anchors else 0)
+            assign_weights(self.model, weights)
+            self.optimizer, self.done, self.recent_losses = self._new_optimizer(), first, []
+            if math.isfinite(reached) and not reached > start:
+                break
+        self.pace.find_lr = False
+
+    def _new_optimizer(self) -> Soap:
+        return Soap(self.parameters, rotate=self.recipe.optimizer == "soap", replay=self.stepper.replayable)
 
     def validation_loss(self) -> float:
         total = torch.zeros(1, dtype=torch.float64, device=self.stepper.device)
@@ -148,12 +184,18 @@ class Trainer:
         if loss < self.best_loss and (self.done or self.may_keep_start):
             self.best_update, self.best_loss = self.done, loss
             self.best_weights = copy_for_disk(weights_of(self.model))
+        counted = self.history if self.may_keep_start else self.history[1:]
+        self.pace.note(self.done, [row["validation_loss"] for row in counted])
+        if self.callback is not None and self.ranks.leading:
+            self.callback(dict(self.history[-1]))
 
-    def _update(self) -> None:
+    def _update(self, lr: float) -> None:
         self._clear_gradients()
         loss = torch.zeros((), device=self.stepper.device)
         for tile in self._batches[self.done]:  # Gradients add up, so memory does not grow with the batch.
             loss += self._add_gradients(vars(tile.batch), tile.seeds, tile.share)
+        if self.anchors:
+            (self.anchors.loss(self.done) / self.ranks.count).backward()
         if self.ranks.count > 1:
             for weight in self.parameters:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.resolve_conj()
@@ -165,7 +207,7 @@ class Trainer:
             self._batches.begin(self.done + 1)
         sizes = queued.tolist()
         if all(map(math.isfinite, sizes)):
-            self.optimizer.param_groups[0].update(lr=self.recipe.lr_at(self.done), count=self.done)
+            self.optimizer.param_groups[0].update(lr=lr, count=self.done)
             self.optimizer.step()
             self.recent_losses.append(sizes[0])
             return
@@ -203,13 +245,21 @@ class Trainer:
             "weights": weights_of(self.model),
             "best": self.best_weights,
             "optimizer": self.optimizer.moments(),
+            "anchors": self.anchors.targets if self.anchors else {},
         }
-        return tensors, {"progress": {key: getattr(self, key) for key in PROGRESS}, "solved": self.solved}
+        progress = {key: getattr(self, key) for key in PROGRESS}
+        chosen = {"solved": self.solved, "pace": asdict(self.pace), "may_keep_start": self.may_keep_start}
+        return tensors, {"progress": progress} | chosen
 
     def restore(self, tensors: dict[str, dict[str, Tensor]], facts: dict[str, Any]) -> None:
         assign_weights(self.model, tensors["weights"])
         self.best_weights = tensors["best"]
         self.optimizer.load_moments(tensors["optimizer"])
         self.solved = facts.get("solved", False)
+        self.anchors = (
+            Anchors(self.loss, self.training, tensors["anchors"]) if tensors.get("anchors") else None
+        )
+        self.pace = Pace(**facts.get("pace", {}))
+        self.may_keep_start = facts.get("may_keep_start", True)
         for key in PROGRESS:
             setattr(self, key, facts["progress"][key])
