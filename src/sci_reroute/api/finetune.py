@@ -15,6 +15,7 @@ from sci_reroute.api.assess import keep_record
 from sci_reroute.api.repair import repair
 from sci_reroute.api.without_descent import install, polynomial_to_solve
 from sci_reroute.core.emulator import Emulator, require_emulator
+from sci_reroute.core.foreign import Corrected
 from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.data.windows import Windows, find_windows
@@ -81,7 +82,8 @@ def finetune(
             a stochastic emulator the fair CRPS.
         cell_weights: a DataArray over space. By default the area on a latitude; 1 counts all cells alike.
         variable_weights: for each output. One that is not named has the weight 1.
-        hold: False lets a network that already fits change freely away from the data. By default it is held there.
+        hold: a network from elsewhere that already fits is held to its old behaviour away from the data, unless
+            this is False.
         callback: gets the update, the training loss and the validation loss as a dict, after each validation.
         out: a folder for checkpoints and the final model. The same call resumes from it.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
@@ -141,9 +143,10 @@ def finetune(
         sample = sample_to_examine(windows, updates, batch_size)
         examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
         if checkpoints is None or not checkpoints.resume():
+            from_elsewhere = record.KEY not in model.original.record
             model.record["layout"] = describe_layout(model, trajectories)
             _start(trainer, examined, sample, held_out, calibrate, adapting=updates > 0)
-            if hold is not False and not trainer.solved:
+            if hold is not False and from_elsewhere and not trainer.solved:
                 trainer.hold_old_behaviour()
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         if not trainer.solved:
@@ -188,16 +191,16 @@ def _start(
         install(calibration, net, trainer, sample, held_out)
     elif _counts_twice(trainer.loss, trainer.training):
         trainer.may_keep_start = False
-        if trainer.parameters:
-            return
-        if not calibration.small:
+        frozen = not trainer.parameters or isinstance(model.original.module, Corrected)
+        if frozen and calibration.small:
+            install(fit(beside=True), None, trainer, sample, held_out)
+        elif not trainer.parameters:
             model.record.pop("trust")
             raise ReRouteError(
                 "The emulator has no weights that torch can train, and with the pathway added it fits the data "
                 "worse than before, so the driver's effect would count twice. Pass the torch module itself to "
                 "Emulator, or use Emulator.from_function or Emulator.from_estimator."
             )
-        install(fit(beside=True), None, trainer, sample, held_out)
 
 
 def _counts_twice(loss: RolloutLoss, windows: Windows) -> bool:

@@ -82,7 +82,7 @@ class Emulator(nn.Module):
         self.drivers = tuple(name for name in self.inputs if name not in self.outputs)
         self.diagnostics = tuple(name for name in self.outputs if name not in self.inputs)
         self.bounds = _checked_bounds({} if bounds is None else bounds, self.outputs)
-        self.warm_up = warm_up
+        self.recurrent, self.warm_up = recurrent, warm_up
         self.memory = Memory(self.inputs, history, warm_up) if recurrent else None
         self.rerouted: tuple[str, ...] = ()
         self.pinned = Constants({})

@@ -22,9 +22,9 @@ MOST_MISMATCH = 0.25
 
 
 def is_worth_holding(loss: RolloutLoss, windows: Windows) -> bool:
-    """Whether the network came from elsewhere, already fits, and responds to each driver as its pathway does."""
+    """Whether the network already fits, and responds to each driver as its pathway does."""
     model, stepper = windows.model, loss.stepper
-    if not can_hold(loss, windows) or "trust" in model.original.record:
+    if not can_hold(loss, windows):
         return False
     some = windows.sample(256)
     if not model.rerouted:

@@ -125,7 +125,7 @@ def _describe_step(model: Emulator) -> dict[str, Any]:
         "constrained": model.constraint is not None,
         "residual": model.module.residual if isinstance(model.module, Channels) else None,
         "bounds": {name: list(ends) for name, ends in model.bounds.items()},
-        "recurrent": model.memory is not None,
+        "recurrent": model.recurrent,
         "warm_up": model.warm_up,
     }
 

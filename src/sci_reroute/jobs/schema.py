@@ -11,7 +11,15 @@ MOST_QUERIES = 200
 MOST_STEPS = 1_000_000
 PATHWAYS = ("formula", "linear", "log_ratio", "table", "function")
 # Pretraining and refits hold out the same data as fine-tuning, so that validation stays unseen.
-SHARED_BY_ALL_TRAINING = ("horizon", "batch_size", "seed", "validation", "skip_missing")
+SHARED_BY_ALL_TRAINING = (
+    "horizon",
+    "batch_size",
+    "seed",
+    "validation",
+    "skip_missing",
+    "loss",
+    "variable_weights",
+)
 
 
 def _listed(value: Any) -> Any:
@@ -125,6 +133,9 @@ class Training(Recipe):
     seed: Whole = 0
     validation: Share | None = None
     skip_missing: bool = False
+    loss: Literal["mse", "mae", "huber"] | None = None
+    variable_weights: dict[str, float] | None = None
+    hold: bool | None = None
     calibrate: bool | None = None
     baseline: bool = True
 
@@ -142,13 +153,17 @@ class EmulatorSection(Section):
     mean: dict[str, Any] | None = None
     std: dict[str, Any] | None = None
     residual: bool = False
+    recurrent: bool = False
+    warm_up: Whole = 0
     pretraining: Recipe | None = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if self.factory and self.network:
             raise ValueError("expected network or factory, found both")
-        if not self.factory and (strays := list(self.given("weights", "mean", "std", "residual"))):
+        if not self.factory and (
+            strays := list(self.given("weights", "mean", "std", "residual", "recurrent", "warm_up"))
+        ):
             raise ValueError(f"{strays[0]} belongs to a network of your own, so it needs factory")
         if not self.factory and not (self.inputs and self.outputs):
             raise ValueError("expected inputs and outputs for a built-in network, or else a factory")

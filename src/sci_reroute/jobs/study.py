@@ -18,6 +18,7 @@ from sci_reroute.data.files import open_trajectories
 from sci_reroute.data.files.sources import ZARR, File, label_files, reading
 from sci_reroute.data.layout import describe_layout, trajectories_for
 from sci_reroute.data.windows import Windows, find_windows
+from sci_reroute.engine.estimators import prepare
 from sci_reroute.engine.ledger import hash_file, key_of
 from sci_reroute.engine.preflight import preflight, running
 from sci_reroute.engine.reference import choose_reference
@@ -29,7 +30,18 @@ from sci_reroute.jobs.schema import EmulatorSection, Job, PathwaySection, Source
 from sci_reroute.jobs.settings import find_driver, read_number
 from sci_reroute.jobs.user_code import UserCode, load_weights
 
-CHANNEL_FIELDS = ("inputs", "outputs", "mean", "std", "residual", "history", "next_step", "bounds")
+CHANNEL_FIELDS = (
+    "inputs",
+    "outputs",
+    "mean",
+    "std",
+    "residual",
+    "history",
+    "next_step",
+    "bounds",
+    "recurrent",
+    "warm_up",
+)
 BUILDING_KEYWORDS = ("data", "inputs", "outputs", "network", "history", "next_step", "bounds", "seed")
 
 
@@ -120,6 +132,7 @@ class Study:
                 self.emulator, self.trajectories, horizon, training.skip_missing
             )
         with self.origin.at("emulator"):
+            prepare(windows, training.seed)
             _take_a_step(self.emulator, windows)
         if not self.pathway:
             return self.emulator
@@ -134,10 +147,9 @@ class Study:
 
 def _take_a_step(model: Emulator, windows: Windows) -> None:
     with running(model) as device:
-        if isinstance(model, ReRouted):
-            for name in model.rerouted:
-                model.check_range(name, windows.surveys[name].low, windows.surveys[name].high)
-            choose_reference(model, windows, device)
+        for name in model.rerouted:
+            model.check_range(name, windows.surveys[name].low, windows.surveys[name].high)
+        choose_reference(model, windows, device)
         batch = windows.sample(2).batch(slice(None), device)
         fed = (
             {name: steps[0] for name, steps in group.items()} for group in (batch.drivers, batch.prescribed)

@@ -58,8 +58,7 @@ reference:
 #     {coefficient}:
 
 training:
-  horizon: {horizon}  # Steps in each training rollout.
-  updates: 1000{skipping}
+  horizon: {horizon}  # Steps in each training rollout.{skipping}
 
 queries:
   first:
