@@ -345,7 +345,9 @@ class Design:
             names = list(dict.fromkeys(name for _, loadings in found for name in loadings))
             bases += [base for base, _ in found]
             blocks.append([[loadings.get(name, 0) for name in names] for _, loadings in found])
-        rest = np.diag(np.append(np.ones(len(self.sized)), np.zeros(len(self.start))))
+        rest = np.diag(
+            np.append(np.where(size_spreads == DOUBT_BESIDE_A_RANGE, 2.5, 1), np.zeros(len(self.start)))
+        )
         loadings = block_diag(*blocks, *([rest] if len(rest) else []))
         base = np.concatenate([bases, 2 * np.log(size_spreads), np.zeros(len(self.start))])
         return Prior(base, loadings, np.zeros(loadings.shape[1]))

@@ -28,6 +28,9 @@ TIE = 0.05  # Held-out squared errors that differ by this share are about equall
 # In the log of that error, over the number of experiments: blocks of one run say little about other runs.
 CURVES_MUST_GAIN = 0.5
 NEGLIGIBLE = 0.05  # A candidate's weight.
+LOST = 0.5  # A mean squared error, in variances of the data.
+NEAR = 0.2  # In the z of a `Between`.
+MOST_ITERATIONS = 16
 STRESSED_RUNS = 8
 CHANCE_PERSISTENCE = 1.5
 WRITTEN, RESIZED, OPEN = "written", "resized", "open"
@@ -73,22 +76,27 @@ class Hypothesis:
 
 @dataclass
 class Candidate:
-    """`errors` is (fold, output): held-out squared errors of free runs, in variances of the output.
+    """Its errors are squares, in variances of each output, and means over the first so many steps of a run.
 
-    `misfit` is their mean without the variance under shuffled drivers. `persistence` is how many of each output's
-    errors are worth one independent error.
+    Attributes:
+        held_out: (steps, fold, output), of free runs under the fit without that fold.
+        variance: (steps, output), between those fits, in runs on shuffled drivers.
+        persistence: how many of each output's errors are worth one independent error.
     """
 
     hypotheses: list[Hypothesis]
     theta: np.ndarray
     without_held_out: np.ndarray
-    errors: np.ndarray
-    misfit: np.ndarray
+    held_out: np.ndarray
+    variance: np.ndarray
     persistence: np.ndarray
+
+    def errors(self, last: int = -1) -> np.ndarray:
+        return self.held_out[last] + self.variance[last]
 
     @property
     def score(self) -> float:
-        return float(np.log(self.errors.mean(0)).mean())
+        return float(np.log(self.errors().mean(0)).mean())
 
 
 class Fit:
@@ -114,17 +122,21 @@ class Fit:
         if design.curved.any():
             candidates += self._path(~design.curved, rival=candidates)
 
+        last = _predictable_steps(candidates)
         bootstrap = self.rng.dirichlet(np.ones(runs.folds), BOOTSTRAPS)
-        scores = np.array([np.log(bootstrap @ each.errors).mean(1) for each in candidates])
+        scores = np.array([np.log(bootstrap @ each.errors(last)).mean(1) for each in candidates])
         scores[:curved] += CURVES_MUST_GAIN / runs.experiments
         weights = ramp(softmax(-scores / TIE, axis=0).mean(1), NEGLIGIBLE)
+        best = candidates[weights.argmax()]
+        weights *= [self._is_near(each.theta, best.theta) for each in candidates]
+        weights /= weights.sum()
         self.theta = weights @ [each.theta for each in candidates]
         self.without_held_out = weights @ [each.without_held_out for each in candidates]
-        # With a complete state, some K makes the errors independent. What none does is the model's own fault.
-        systematic = (
-            1 - CHANCE_PERSISTENCE / np.min([each.persistence for each in candidates], axis=0)
-        ).clip(min=0)
-        shares = np.sqrt(systematic * candidates[weights.argmax()].misfit)
+        # With a complete state, the errors at a good K are independent. What persists is the model's own fault.
+        systematic = (1 - CHANCE_PERSISTENCE / (weights @ [each.persistence for each in candidates])).clip(
+            min=0
+        )
+        shares = np.sqrt(systematic * best.held_out[last].mean(0))
         self.unexplained = dict(zip(design.outputs, shares.tolist(), strict=True))
         self.hypotheses = [
             hypothesis
@@ -148,6 +160,10 @@ class Fit:
         mean = probability @ means
         return float(mean), float(np.sqrt(probability @ (variances + (means - mean) ** 2)))
 
+    def _is_near(self, theta: np.ndarray, other: np.ndarray) -> bool:
+        """The step is not linear in a `Between`, so fits that differ much in one cannot be averaged."""
+        return bool(np.abs(theta - other)[self.design.sizes.stop :].max(initial=0) < NEAR)
+
     def _path(self, kept: np.ndarray, rival: list[Candidate] | None = None) -> Iterator[Candidate]:
         """From single steps to free runs, each fit starting from the last, for as long as it might pay."""
         design, runs = self.design, self.runs
@@ -156,7 +172,9 @@ class Fit:
         fields, noise, best = runs.fields, (0.3 * design.scales) ** 2, np.inf
         exact = design.is_linear and np.isfinite(runs.measured).all()
         for nudge in NUDGES if runs.keys else NUDGES[:1]:
-            for _ in range(2 + (not design.is_linear) if nudge < 1 else 1 if exact else 6):
+            fewest = 2 + (not design.is_linear) if nudge < 1 else 1 if exact else 6
+            longest, shift = 1.0, np.zeros(len(design.start))
+            for iteration in range(1, MOST_ITERATIONS):
                 sequential = nudge < 1 or not np.isfinite(runs.measured).all()
                 step = design.linearise(fields, theta, runs.keys if sequential else [])
                 by_fold, held_out, counts = self._products(step, fields, theta, kept, nudge)
@@ -165,14 +183,19 @@ class Fit:
                 prior, mean, noise, squares = self._solve(own, counts, prior, noise, 3 if nudge == 1 else 1)
                 moved = np.zeros(design.count)
                 moved[fitted] = mean - theta[fitted]
-                moved /= np.abs(moved[design.sizes.stop :]).max(initial=1)  # A `Between` saturates.
+                # A `Between` saturates, so its steps are limited, and more so each time that they turn back.
+                shift, before = moved[design.sizes.stop :].copy(), shift
+                longest /= 2 if shift @ before < 0 else 1
+                moved /= np.abs(shift / longest).max(initial=1)
                 if sequential:
                     fields = fields | self._states(step, fields, moved, nudge)
                 theta = theta + moved
+                if iteration >= fewest and np.abs(shift).max(initial=0) < NEAR / 10:
+                    break
             candidate = self._judge(by_fold, held_out, noise, squares, prior, kept)
             yield candidate
-            hopeless = rival and np.log(candidate.errors.mean(0) / rival[0].errors.mean(0)).mean() > 1
-            if hopeless or candidate.score > best + 0.05 or candidate.errors.max() < 1e-10:
+            hopeless = rival and candidate.score > rival[0].score + 1
+            if hopeless or candidate.score > best + 0.05 or candidate.errors().max() < 1e-10:
                 return
             best = min(best, candidate.score)
 
@@ -302,6 +325,8 @@ class Fit:
                 hypotheses.append(Hypothesis(name, 0, mask, whole, spread))
                 eta = prior.eta[prior.loadings[mask[fitted]].any(0)]
                 evidence.append(hypotheses[-1].gaussian.log_evidence - eta @ eta / 2 + LOG_ODDS[name])
+        pairs = zip(hypotheses, evidence, strict=True)
+        evidence = [log if self._is_near(each.mean, hypotheses[0].mean) else -np.inf for each, log in pairs]
         for each, probability in zip(hypotheses, softmax(evidence), strict=True):
             each.probability = probability
         weights = ramp(softmax(evidence))
@@ -312,10 +337,7 @@ class Fit:
 
         refits = np.array([mean_on(whole - widened(each)) for each in by_fold])
         unseen = mean_on(whole - widened(held_out) if held_out.any() else None)
-        errors, variance = self._held_out_errors(refits)
-        return Candidate(
-            hypotheses, mean_on(None), unseen, errors + variance, errors.mean(0), noise / squares
-        )
+        return Candidate(hypotheses, mean_on(None), unseen, *self._held_out_errors(refits), noise / squares)
 
     def _held_out_errors(self, refits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each fold's free runs under the fit without it, and the jackknife variance of runs on shuffled drivers.
@@ -339,15 +361,18 @@ class Fit:
                 {name: beside(rows) for name, rows in drivers.items()},
             )
             known = runs.going[..., None] & np.isfinite(runs.targets[runs.index])
-            squares = np.where(known, (predicted[:steps, :count] - runs.targets[runs.index]) ** 2, 0).sum(0)
-            errors = np.array([squares[runs.fold == fold].sum(0) for fold in range(runs.folds)])
-            errors *= runs.folds / known.sum((0, 1)).clip(min=1)
+            squares = np.where(known, (predicted[:steps, :count] - runs.targets[runs.index]) ** 2, 0)
+            errors = np.stack([squares[:, runs.fold == fold].sum(1) for fold in range(runs.folds)], 1).cumsum(
+                0
+            )
+            errors *= runs.folds / known.sum(1, keepdims=True).cumsum(0).clip(min=1)
             stressed = predicted[:, count:].reshape(len(starts), runs.folds, -1, len(runs.outputs))
-            variance = (runs.folds - 1) * stressed.var(1).mean((0, 1))
-        errors, variance = (
-            np.nan_to_num(x / self.spreads**2, nan=1e30).clip(1e-14, 1e30) for x in (errors, variance)
-        )
-        return errors, variance
+            variance = (
+                (runs.folds - 1) * stressed.var(1).mean(1).cumsum(0) / np.arange(1, len(starts) + 1)[:, None]
+            )
+            errors = errors[np.arange(len(starts)).clip(max=steps - 1)]
+            errors, variance = (np.nan_to_num(x / self.spreads**2, nan=1e30) for x in (errors, variance))
+        return errors.clip(1e-14, 1e30), variance.clip(max=1e30)
 
     def _shuffled_drivers(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The (step, run) rows of runs as long as the data's, in which each driver comes from elsewhere."""
@@ -359,11 +384,19 @@ class Fit:
         return starts, dict(zip(runs.drivers, others, strict=True))
 
 
+def _predictable_steps(candidates: list[Candidate]) -> int:
+    """The index of the last step to judge on. Under chaos every run ends up lost, and the dullest would win."""
+    best = np.min([each.held_out.mean((1, 2)) for each in candidates], axis=0)
+    first = best[np.argmax(best > 1e-13)]
+    lost = np.flatnonzero(best > max(LOST, 10 * first))
+    return int(lost[0]) // 2 if len(lost) else -1
+
+
 def _doubting_sizes(hypotheses: list[Hypothesis], weight: float) -> Iterator[Hypothesis]:
     """For intervals, no pathway is known to be exact: the probability of that goes to RESIZED."""
     exact = sum(each.probability for each in hypotheses if each.name == WRITTEN)
     for each in hypotheses:
-        if weight and each.name != WRITTEN:
+        if weight and each.name != WRITTEN and (each.probability or (each.name == RESIZED and exact)):
             yield replace(each, probability=weight * (each.probability + exact * (each.name == RESIZED)))
 
 

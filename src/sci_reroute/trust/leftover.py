@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from sci_reroute.core.correction import WHOLE
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.trust.columns import Part
 from sci_reroute.trust.findings import FLAGGED, PASSED, UNCHECKED, Gain, Leftover
@@ -57,7 +56,7 @@ def leftover_of(model: ReRouted, sample: Sample, device: torch.device, ties: Tie
     sized = model.posterior.correction.sized if model.posterior.correction else ()
     with uncorrected(model):
         fit = PathwayFit(model, sample, device, candidates=True)
-        return asdict(_check(fit, fit.judge(ties), ties, {part for part, _ in sized}))
+        return asdict(_check(fit, fit.judge(ties), ties, bool(sized)))
 
 
 def wrong_size(part: Part, gain: Gain, unapplied: bool, timing: float = 1) -> str:
@@ -83,10 +82,10 @@ def wrong_size(part: Part, gain: Gain, unapplied: bool, timing: float = 1) -> st
     return ""
 
 
-def _check(fit: PathwayFit, gains: Mapping[Part, Gain], ties: Ties, resized: set[str]) -> Leftover:
+def _check(fit: PathwayFit, gains: Mapping[Part, Gain], ties: Ties, resized: bool) -> Leftover:
     """Flag a wrong sign, a wrong size or a missing term. Pass only if the data could have shown one.
 
-    `resized` are the parts whose outputs have sizes of their own, which are then no missing terms.
+    `resized` says that outputs have sizes of their own, so that each is tried beside its own gains.
     """
     findings = [
         text
@@ -95,8 +94,7 @@ def _check(fit: PathwayFit, gains: Mapping[Part, Gain], ties: Ties, resized: set
     ]
     free = [driver for driver in fit.model.rerouted if ties[driver] is None]
     usable = [driver for driver in free if gains.get(driver, gains.get(None, Gain())).estimate is not None]
-    trials = list(_trials(fit, usable)) if usable else []
-    trials = [trial for trial in trials if trial.factor or not resized & {trial.driver, WHOLE}]
+    trials = list(_trials(fit, usable, resized)) if usable else []
     level = 1 - FALSE_ALARMS / max(1, len(trials))
     found = [
         trial
@@ -117,7 +115,7 @@ def _check(fit: PathwayFit, gains: Mapping[Part, Gain], ties: Ties, resized: set
     return Leftover(PASSED, [])
 
 
-def _trials(fit: PathwayFit, drivers: list[str]) -> Iterator[Trial]:
+def _trials(fit: PathwayFit, drivers: list[str], resized: bool) -> Iterator[Trial]:
     count, scale = len(fit.parts), fit.sample.windows.scale
     # The pathway's own effect, on the same footing as a candidate's: what F cannot mimic, in units of each output.
     effect = sum(
@@ -131,7 +129,8 @@ def _trials(fit: PathwayFit, drivers: list[str]) -> Iterator[Trial]:
             sums = {}
             for which, total in pooled.items():
                 sums[which] = moments.weight * getattr(moments, which)[..., kept[:, None], kept]
-                sums[which][..., shared[:, None], shared] = total
+                if not resized:
+                    sums[which][..., shared[:, None], shared] = total
             squares = sums["squares"]
             new = (
                 squares[count, count]
