@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sci_reroute.api.answer import open_answer as open_answer
     from sci_reroute.api.assess import assess as assess
     from sci_reroute.api.building import new_emulator as new_emulator
+    from sci_reroute.api.export import export as export
     from sci_reroute.api.finetune import finetune as finetune
     from sci_reroute.api.sensitivity import sensitivity as sensitivity
     from sci_reroute.api.solution import Solution as Solution
@@ -49,6 +50,7 @@ _HOMES = {
     "accelerate": "fast",
     "assess": "api.assess",
     "evaluate": "api.what_if",
+    "export": "api.export",
     "finetune": "api.finetune",
     "load": "engine.saving",
     "new_emulator": "api.building",

@@ -47,10 +47,10 @@ class Solution:
     @cached_property
     def interval(self) -> xr.Dataset | None:
         """The 90% interval of `outcome`, over `bound`: the factual outcome plus the effect's interval."""
-        interval_of = getattr(self.answer, "interval_of", None)
-        if interval_of is None or (effect := interval_of(self._reduce)) is None:
+        if (effect := self.answer.interval_of(self._reduce)) is None:
             return None
-        return (effect + self._reduce(self.answer.factual)).assign_attrs(self.outcome.attrs)
+        with xr.set_options(keep_attrs=True):
+            return effect + self._reduce(self.answer.factual)
 
     @property
     def verdict(self) -> str:

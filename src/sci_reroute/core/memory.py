@@ -74,7 +74,7 @@ def _call(module: Module, fields: Fields, memory: Any) -> tuple[Any, Any]:
         raise ReRouteError(
             f"Expected a recurrent module to return (outputs, memory), found {type(result).__name__}."
         )
-    rows = len(next(iter(fields.values())))
+    rows = next(iter(fields.values())).shape[0]
     if wrong := [tuple(tensor.shape) for tensor in tensors_of(result[1]) if tensor.shape[:1] != (rows,)]:
         raise ReRouteError(
             f"Expected the batch, of {rows}, to be the first axis of all memory, found the shape {wrong[0]}. "

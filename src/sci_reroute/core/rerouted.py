@@ -150,7 +150,7 @@ class ReRouted(Emulator):
             seen = self.pin(seen, {name: value for name, value in reference.items() if name != only})
         increments = dict(self.pathway(seen, reference))
         if self._at_every_lag:
-            increments = self._by_lag(increments, len(seen[self.inputs[0]]))
+            increments = self._by_lag(increments, seen[self.inputs[0]].shape[0])
         if self.entry == "input" and AGE in fields:
             increments |= self._during_warm_up(fields, only)
         return increments
