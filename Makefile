@@ -44,5 +44,5 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing ReRoute and its test tools into .venv, which takes a few minutes the first time."
-	$(INSTALL) ".[dev,ace,rrtmg,examples]"
+	$(INSTALL) ".[dev,ace,onnx,rrtmg,examples]"
 	@touch $@ .venv/.base

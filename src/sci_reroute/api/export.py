@@ -28,6 +28,13 @@ from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import accelerate, fixed_weights
 
 WRITERS = {".pt2": exporting.write_pt2, ".onnx": exporting.write_onnx}
+# What torch's errors say, and what they mean.
+REASONS = {
+    ".numpy()": "it runs outside torch, in NumPy or in other code",
+    "data-dependent": "its path through Python depends on the values of a tensor. torch.where can choose instead",
+    "Constraints violated": "it fixes the size of the batch",
+    "specialized it to be": "it fixes the size of the batch",
+}
 STARTED = "started"
 TRACED_ROWS, CHECKED_ROWS = 3, (1, 5)
 AGREEMENT = 1e-4  # Of an output's size, or of a state's change.
@@ -71,7 +78,9 @@ def export(
         example = step.at_rest(_varied(fields, TRACED_ROWS))
         results = step(example)
         names = exporting.onnx_names(list(results), list(example)) if suffix == ".onnx" else list(results)
-        description = _describe(forcing.trajectories, model, example, dict(zip(names, results.values(), strict=True)))
+        description = _describe(
+            forcing.trajectories, model, example, dict(zip(names, results.values(), strict=True))
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft_of(path) as draft:
             try:
@@ -100,7 +109,9 @@ class _Step(nn.Module):
         first = _seeded(self.call, model, trial, carry := {})
         self.carried = {key: (value.shape[1:], value.dtype) for key, value in carry.items()}
         if clash := [key for key in (*carry, STARTED) if carry and key in fields | first]:
-            raise ReRouteError(f"Expected the carry and the fields to have different names, found {clash[0]!r} in both.")
+            raise ReRouteError(
+                f"Expected the carry and the fields to have different names, found {clash[0]!r} in both."
+            )
         zeros = map_fields(carry, torch.zeros_like)
         from_zeros = _seeded(self.call, model, trial, zeros) | zeros
         if carry and not all(torch.equal(value, from_zeros[key]) for key, value in (first | carry).items()):
@@ -108,7 +119,9 @@ class _Step(nn.Module):
 
     def at_rest(self, fields: Fields) -> Fields:
         rows = len(fields[self.model.inputs[0]])
-        return fields | {key: torch.zeros(rows, *shape, dtype=kind) for key, (shape, kind) in self.carried.items()}
+        return fields | {
+            key: torch.zeros(rows, *shape, dtype=kind) for key, (shape, kind) in self.carried.items()
+        }
 
     def forward(self, fields: Fields) -> Fields:
         carry = {key: fields[key].to(kind) for key, (_, kind) in self.carried.items()}
@@ -149,7 +162,9 @@ class _Masks:
 
     def fill(self, fields: Fields) -> Fields:
         masked = [key for key in fields if key in self.fills]
-        return fields | {key: torch.where(fields[key].isnan(), self.fills[key], fields[key]) for key in masked}
+        return fields | {
+            key: torch.where(fields[key].isnan(), self.fills[key], fields[key]) for key in masked
+        }
 
     def blank(self, outputs: Fields, fields: Fields) -> Fields:
         cells = {name: fields[by].isnan() if isinstance(by, str) else by for name, by in self.blanks.items()}
@@ -187,14 +202,17 @@ def _varied(fields: Fields, rows: int) -> Fields:
     def vary(values: Tensor) -> Tensor:
         size = values.nan_to_num().abs().max() * 1e-3
         values = values[torch.linspace(0, len(values) - 1, rows).long()]
-        return values + (size if size else 1e-3) * torch.rand(values.shape, generator=generator, dtype=values.dtype)
+        return values + (size if size else 1e-3) * torch.rand(
+            values.shape, generator=generator, dtype=values.dtype
+        )
 
     return map_fields(fields, vary)
 
 
 def _compare(model: Emulator, step: _Step, program: exporting.Program, fields: Fields) -> None:
     """Two steps on the same fields, since the second is the first to read the carry."""
-    given, carry = step.at_rest(fields), {}
+    given = dict(reversed(step.at_rest(fields).items()))  # Their order must not matter.
+    carry: Fields = {}
     for _ in range(2 if step.carried else 1):
         expected = _seeded(step.call, model, fields, carry)
         found = dict(zip((*model.outputs, *step.carried), _seeded(program, given).values(), strict=True))
@@ -203,14 +221,20 @@ def _compare(model: Emulator, step: _Step, program: exporting.Program, fields: F
             change = (values - fields[name]).nan_to_num().abs().max() if name in model.state else size
             allowed = AGREEMENT * change + (1e-9 if values.dtype == torch.float64 else 1e-5) * size
             same = found[name].shape == values.shape and found[name].dtype == values.dtype
-            if not (same and torch.allclose(found[name], values, rtol=0, atol=allowed.item(), equal_nan=True)):
-                raise ReRouteError(f"the file's {name!r} differs from the model's, on a batch of {len(values)}")
+            if not (
+                same and torch.allclose(found[name], values, rtol=0, atol=allowed.item(), equal_nan=True)
+            ):
+                raise ReRouteError(
+                    f"the file's {name!r} differs from the model's, on a batch of {len(values)}"
+                )
         given |= {key: found[key] for key in step.carried}
 
 
 def _describe(data: Trajectories, model: Emulator, inputs: Fields, outputs: Fields) -> dict[str, Any]:
     units = model.record.get("layout", {}).get("units", {})
-    units = units | {name: array.attrs["units"] for name, array in data.arrays.items() if "units" in array.attrs}
+    units = units | {
+        name: array.attrs["units"] for name, array in data.arrays.items() if "units" in array.attrs
+    }
 
     def entries(fields: Fields) -> dict[str, Any]:
         return {
@@ -226,7 +250,10 @@ def _describe(data: Trajectories, model: Emulator, inputs: Fields, outputs: Fiel
         "version": 1,
         "inputs": entries(inputs),
         "outputs": entries(outputs),
-        "space": {dim: plain_labels(data.data[dim].isel({dim: data.order.get(dim, slice(None))})) for dim in data.space},
+        "space": {
+            dim: plain_labels(data.data[dim].isel({dim: data.order.get(dim, slice(None))}))
+            for dim in data.space
+        },
         "next_step": list(model.next_step),
     }
 
@@ -235,7 +262,9 @@ def _checked_suffix(path: Path, overwrite: bool) -> str:
     if (suffix := path.suffix.lower()) not in WRITERS or path.is_dir():
         raise ReRouteError(f"Expected a file that ends in .pt2 or .onnx, found {str(path)!r}.")
     if path.exists() and not overwrite:
-        raise ReRouteError(f"{path} exists. Choose another name, or overwrite it with overwrite=True or --overwrite.")
+        raise ReRouteError(
+            f"{path} exists. Choose another name, or overwrite it with overwrite=True or --overwrite."
+        )
     if suffix == ".onnx" and not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
         raise ReRouteError('ONNX needs more packages. In a clone of ReRoute: pip install ".[onnx]"')
     return suffix
@@ -248,10 +277,19 @@ def _explain(error: BaseException) -> str:
     libraries = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]), "<")
     own: list[traceback.FrameSummary] = []
     while True:
-        own += [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+        own += [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not frame.filename.startswith(libraries)
+        ]
         if error.__cause__ is None:
             break
         error = error.__cause__
-    place = f" It arose in {own[-1].name}, at line {own[-1].lineno} of {Path(own[-1].filename).name}." if own else ""
+    place = (
+        f" It arose in {own[-1].name}, at line {own[-1].lineno} of {Path(own[-1].filename).name}."
+        if own
+        else ""
+    )
     reason = next(iter(str(error).strip().splitlines()), "")
-    return f"{type(error).__name__}: {reason[:300].rstrip('.')}.{place}"
+    known = next((meaning for sign, meaning in REASONS.items() if sign in reason), None)
+    return f"{known or reason[:300].rstrip('.') or type(error).__name__}.{place}"

@@ -46,6 +46,7 @@ def solve(
     do: Mapping[str, Any] | None = None,
     tolerance: Mapping[str, float] | None = None,
     points: int | None = None,
+    warn: bool = True,
     cell_weights: Any = None,
     start: Any = 0,
     members: Any = None,
@@ -68,6 +69,7 @@ def solve(
         tolerance: for each output, how near is near enough. By default, a thousandth of the target or of
             the first sweep's lower-quartile miss, whichever is less.
         points: on each axis of the first sweep. A feature narrower than their spacing can be missed.
+        warn: log a warning if the target is not reached.
         cell_weights: for the mean over space, as in `evaluate`. The other keywords are those of `what_if`.
 
     Example:
@@ -98,7 +100,7 @@ def solve(
     answer = what_if(model, data, problem.do | dict(setting.items()), steps, progress=False, **options)
     goal = Goal(problem.ranges, problem.labelled(problem.wanted), problem.labelled(allowed), scan)
     solution = Solution(setting, answer, goal, problem.outcome)
-    if not solution.reached:
+    if warn and not solution.reached:
         log.warning(solution.headline)
     return solution
 

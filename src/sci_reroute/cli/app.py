@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import sci_reroute
-from sci_reroute.cli import ace, advection_diffusion, climate, cyclones, jobs, speed, trust
+from sci_reroute.cli import ace, advection_diffusion, climate, cyclones, jobs, solving, speed, trust
 from sci_reroute.errors import ReRouteError
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ bench.command("trust")(trust.bench_trust)
 bench.command("cases")(trust.bench_cases)
 bench.command("speed")(speed.bench_speed)
 
-for command in (jobs.init, jobs.check, jobs.run, jobs.what_if, jobs.score):
+for command in (jobs.init, jobs.check, jobs.run, jobs.what_if, jobs.score, solving.solve, solving.export):
     app.command()(command)
 app.add_typer(demo, name="demo")
 app.add_typer(ace.app, name="ace")

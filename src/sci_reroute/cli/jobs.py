@@ -44,7 +44,7 @@ def init(
     from sci_reroute.jobs.template import write_template
 
     source = Origin(title="--read").validate(Source, read_options(read or []) | {"path": data})
-    _perform(lambda: write_template(source, out, output or [], driver), printing.initialised, as_json)
+    perform(lambda: write_template(source, out, output or [], driver), printing.initialised, as_json)
 
 
 def check(job: JobFile, as_json: AsJson = False) -> None:
@@ -58,7 +58,7 @@ def check(job: JobFile, as_json: AsJson = False) -> None:
 
         return check_job(*read)
 
-    _perform(work, printing.checked, as_json)
+    perform(work, printing.checked, as_json)
 
 
 def run(
@@ -79,7 +79,7 @@ def run(
 
         return run_job(parsed, origin, out, keep_data)
 
-    _perform(work, printing.answered, as_json)
+    perform(work, printing.answered, as_json)
 
 
 def what_if(
@@ -147,7 +147,7 @@ def what_if(
     query = Origin().validate(NewQuery, fields)
     from sci_reroute.jobs.finished import ask
 
-    _perform(lambda: ask(run, query, out, trust_code), printing.answered, as_json)
+    perform(lambda: ask(run, query, out, trust_code), printing.answered, as_json)
 
 
 def score(
@@ -164,10 +164,10 @@ def score(
     source = Origin(title="--read").validate(Source, read_options(read or []) | {"path": truth})
     from sci_reroute.jobs.scoring import score_run
 
-    _perform(lambda: score_run(run, source, trust_code), printing.scored, as_json)
+    perform(lambda: score_run(run, source, trust_code), printing.scored, as_json)
 
 
-def _perform(work: Callable[[], dict[str, Any]], describe: Callable[[Any], list[str]], as_json: bool) -> None:
+def perform(work: Callable[[], dict[str, Any]], describe: Callable[[Any], list[str]], as_json: bool) -> Any:
     """The result goes to standard output, and all else, a user's own prints included, to standard error."""
     from sci_reroute.jobs.origin import Origin
 
@@ -190,3 +190,4 @@ def _perform(work: Callable[[], dict[str, Any]], describe: Callable[[Any], list[
     typer.echo(json.dumps(result, indent=1) if as_json else printing.as_text(describe(result)))
     if printing.unusable(result):
         raise typer.Exit(DO_NOT_USE_STATUS)
+    return result

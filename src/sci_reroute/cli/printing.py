@@ -48,27 +48,27 @@ def answered(result: dict[str, Any]) -> list[str]:
         lines += ["", "Against the measurements", *_bullets(result["replay"])]
         lines += ["", "Your formula", *_bullets(model["changes"])]
         if not result["queries"] and model["verdict"] != USE:
-            lines += ["", *_wrapped(model["headline"], ""), *_bullets(model["reasons"][1:])]
+            lines += ["", *wrapped(model["headline"], ""), *_bullets(model["reasons"][1:])]
         if not result["queries"] and model["verdict"] != DO_NOT_USE:
             lines += [
                 "",
                 f"The job has no queries. Ask one: reroute what-if {shlex.quote(result['run'])} --set ...",
             ]
     for name, query in result["queries"].items():
-        lines += ["", f"Query {name}{_age(query)}", *_wrapped(query["headline"])]
+        lines += ["", f"Query {name}{_age(query)}", *wrapped(query["headline"])]
         lines += _bullets(query["assessment"]["reasons"][1:])
         lines += [
             "",
             *["  What the model gave, which must not be relied on:"] * (query["verdict"] == DO_NOT_USE),
         ]
-        lines += [line for sentence in query["answer"] for line in _wrapped(sentence)]
+        lines += [line for sentence in query["answer"] for line in wrapped(sentence)]
         if others := query["baseline_mean_effect"]:
             effects = [
                 f"{key} {_span(effect)} {query['units'][key]}".rstrip() for key, effect in others.items()
             ]
-            lines += _wrapped(f"The baseline, which has no pathway, gives: {', '.join(effects)}.")
+            lines += wrapped(f"The baseline, which has no pathway, gives: {', '.join(effects)}.")
         more = [warning for warning in query["warnings"] if warning not in query["assessment"]["warnings"]]
-        lines += [line for text in (*more, *query["sensitivity"]) for line in _wrapped(text)]
+        lines += [line for text in (*more, *query["sensitivity"]) for line in wrapped(text)]
         lines += [f"  {file}" for file in query["files"]]
     if result.get("outdated"):
         lines += ["", f"Kept, but answered by earlier models: {', '.join(result['outdated'])}"]
@@ -107,7 +107,7 @@ def unusable(result: dict[str, Any]) -> bool:
     return DO_NOT_USE in verdicts
 
 
-def _wrapped(text: str, indent: str = "  ") -> list[str]:
+def wrapped(text: str, indent: str = "  ") -> list[str]:
     hanging = " " * len(indent)
     return textwrap.wrap(
         text, WIDTH, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
@@ -115,7 +115,7 @@ def _wrapped(text: str, indent: str = "  ") -> list[str]:
 
 
 def _bullets(sentences: list[str]) -> list[str]:
-    return [line for sentence in sentences for line in _wrapped(sentence, "  - ")]
+    return [line for sentence in sentences for line in wrapped(sentence, "  - ")]
 
 
 def _age(stage: dict[str, Any]) -> str:

@@ -44,11 +44,12 @@ def trace(step: nn.Module, example: Fields) -> ExportedProgram:
             if "assert_tensor_metadata" in str(node.target):  # Without it, the step casts any type of input.
                 graph.graph.erase_node(node)
         graph.recompile()
+    # With no example at all, torch would check the fields' shapes in the order of the caller's dict.
+    program.example_inputs = ({key: torch.zeros_like(value) for key, value in example.items()},), {}
     return program
 
 
 def write_pt2(program: ExportedProgram, path: Path, description: Mapping[str, Any]) -> Program:
-    program.example_inputs = None
     with _quietly():
         with path.open("wb") as file:
             torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
@@ -61,10 +62,12 @@ def write_onnx(program: ExportedProgram, path: Path, description: Mapping[str, A
 
     inputs, outputs = list(description["inputs"]), list(description["outputs"])
     with _quietly():
-        if any(node.target is torch.ops.aten.searchsorted.Tensor for node in program.graph.nodes):
-            program = program.run_decompositions({torch.ops.aten.searchsorted.Tensor: _count_below})
+        if any(node.target in ONNX_LACKS for node in program.graph.nodes):
+            program = program.run_decompositions(dict(ONNX_LACKS))
         # Its optimiser fails on some sound graphs, and a runtime does that work anyway.
-        converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, optimize=False, verbose=False)
+        converted = torch.onnx.export(
+            program, input_names=inputs, output_names=outputs, optimize=False, verbose=False
+        )
     assert converted is not None
     for part in (*converted.model.graph.all_nodes(), converted.model.graph):  # Notes for debugging torch.
         part.metadata_props.clear()
@@ -85,8 +88,19 @@ def write_onnx(program: ExportedProgram, path: Path, description: Mapping[str, A
 
 
 def _count_below(knots: Tensor, values: Tensor, **options: Any) -> Tensor:
-    """`searchsorted`, which a `Table` uses and ONNX lacks."""
     return NotImplemented if knots.dim() > 1 or any(options.values()) else (knots < values[..., None]).sum(-1)
+
+
+def _single_erf(x: Tensor) -> Tensor:
+    return x.float().erf().double() if x.dtype == torch.float64 else NotImplemented
+
+
+# A `Table` uses the first. `Between` uses the others in float64, for which ONNX Runtime has no kernel.
+ONNX_LACKS: dict[Any, Callable[..., Tensor]] = {
+    torch.ops.aten.searchsorted.Tensor: _count_below,
+    torch.ops.aten.erf.default: _single_erf,
+    torch.ops.aten.special_ndtr.default: lambda x: (1 + _single_erf(x.double() / 2**0.5).to(x.dtype)) / 2,
+}
 
 
 def onnx_names(outputs: Sequence[str], inputs: Sequence[str]) -> list[str]:

@@ -73,7 +73,7 @@ def _read_setting(setting: Any, name: str, unit: str | None) -> Any:
     if not isinstance(setting, list):
         return read_number(setting, name, unit)
     _require_points(len(setting))
-    values = [read_number(value, name, unit) for value in _with_shared_unit(setting)]
+    values = [read_number(value, name, unit) for value in with_shared_unit(setting)]
     if len(set(values)) < len(values):
         raise ReRouteError(f"Expected the values of a sweep to differ, found {setting!r:.80}.")
     return values
@@ -101,7 +101,7 @@ def _read_range(text: str, name: str, unit: str | None) -> list[float]:
     if not re.fullmatch(r"[0-9]{1,18}", count) or int(count) < 2:
         raise ReRouteError(f"Expected FIRST:LAST:COUNT with a whole count of 2 or more, found {text!r:.80}.")
     _require_points(int(count))
-    first, last = (read_number(end, name, unit) for end in _with_shared_unit(ends))
+    first, last = (read_number(end, name, unit) for end in with_shared_unit(ends))
     if first == last or not math.isfinite(last - first):
         raise ReRouteError(f"Expected a sweep between two different numbers, found {text!r:.80}.")
     return [
@@ -120,7 +120,7 @@ def _split_list(text: str) -> list[str]:
     return text.split(",")
 
 
-def _with_shared_unit(values: list[Any]) -> list[Any]:
+def with_shared_unit(values: list[Any]) -> list[Any]:
     """In "20, 30 degC" the unit is meant for both."""
     written = [re.sub(rf"^\s*{NUMBER}", "", str(value)).strip() for value in values]
     if not any(written[:-1]) and written[-1]:
