@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: cookbook-check demo test lint proofs climate-check install-check
+.PHONY: cookbook-check demo test lint proofs climate-check install-check versions-check
 
 demo: .venv/.base
 	$(BIN)/reroute demo
@@ -33,6 +33,10 @@ climate-check: .venv/.dev
 # Runs the demo outside the checkout, installed from a built wheel and then from a git URL.
 install-check:
 	PYTHON=$(PYTHON) bash .ci/install-check
+
+# The core tests on the lowest versions that we allow, beside Anemoi and Aurora, and on the newest Python.
+versions-check:
+	PYTHON=$(PYTHON) bash .ci/versions-check
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

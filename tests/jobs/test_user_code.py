@@ -110,7 +110,7 @@ def test_weights_load_as_training_scripts_save_them(tmp_path):
     metadata = {"_metadata": {"non_linearity": nn.functional.gelu, "conv_module": nn.Conv1d}}
     wrapped = {f"module._orig_mod.{key}": value for key, value in net.items()}
     contents = [net | metadata, saved.state_dict(), {"model": wrapped, "args": argparse.Namespace(lr=1)}]
-    for prefix in ("_orig_mod.module.", "model.", "model._orig_mod."):
+    for prefix in ("_orig_mod.module.", "model.", "model._orig_mod.", "module.forecaster._orig_mod.module."):
         contents.append({"state_dict": {prefix + key: value for key, value in net.items()}})
     for index, content in enumerate(contents):
         torch.save(content, tmp_path / f"{index}.pt")
@@ -119,6 +119,18 @@ def test_weights_load_as_training_scripts_save_them(tmp_path):
         emulator = linear_emulator(seed=2)
         load_weights(emulator, path)
         assert torch.equal(emulator.module.net.weight, net["weight"])
+
+
+def test_weights_load_whichever_part_was_compiled(tmp_path):
+    def emulator(compiled):
+        layers = [nn.Linear(3, 3), nn.Linear(3, 1)]
+        layers[compiled] = torch.compile(layers[compiled])
+        return rr.Emulator.from_channels(nn.Sequential(*layers), ["x", "a", "b"], ["x"])
+
+    saved, loaded = emulator(0), emulator(1)
+    torch.save({"state_dict": nn.ModuleDict({"net": saved.module.net}).state_dict()}, tmp_path / "net.ckpt")
+    load_weights(loaded, tmp_path / "net.ckpt")
+    assert all(map(torch.equal, saved.parameters(), loaded.parameters()))
 
 
 class Trap:

@@ -36,7 +36,7 @@ REASONS = {
     "specialized it to be": "it fixes the size of the batch",
 }
 STARTED = "started"
-TRACED_ROWS, CHECKED_ROWS = 3, (1, 5)
+TRACED_ROWS, CHECKED_ROWS = 3, (1, 8)
 AGREEMENT = 1e-4  # Of an output's size, or of a state's change.
 
 

@@ -15,6 +15,7 @@ from torch.export import Dim, ExportedProgram
 
 from sci_reroute.core.fields import Fields
 from sci_reroute.errors import ReRouteError
+from sci_reroute.fast.torch_private import drop_size_guards
 
 DESCRIPTION = "reroute.json"
 OWN_OPERATORS = ("aten", "prims", "higher_order")  # Those that come with torch.
@@ -46,6 +47,7 @@ def trace(step: nn.Module, example: Fields) -> ExportedProgram:
         graph.recompile()
     # With no example at all, torch would check the fields' shapes in the order of the caller's dict.
     program.example_inputs = ({key: torch.zeros_like(value) for key, value in example.items()},), {}
+    drop_size_guards(program)
     return program
 
 

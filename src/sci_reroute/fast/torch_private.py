@@ -57,6 +57,11 @@ def keep_address(tensor: Tensor) -> None:
     torch._dynamo.mark_static_address(tensor)
 
 
+def drop_size_guards(program: "torch.export.ExportedProgram") -> None:
+    """Tracing takes every size to be two or more, and its guards would then refuse a batch of one."""
+    program._guards_code = []
+
+
 @contextmanager
 def compiler_settings(memory_budget: float) -> Iterator[None]:
     """Floats are constants from the first trace, and the backward pass keeps this share of the activations."""

@@ -21,9 +21,7 @@ from sci_reroute.jobs.origin import Origin
 
 # Where training scripts keep the weights in a checkpoint, and what their wrappers put before each name.
 CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model_state", "model")
-WRAPPERS = re.compile(
-    r"(module|_orig_mod|model|net)\."
-)  # DDP's, torch.compile's, and Lightning's usual ones.
+WRAPPERS = re.compile(r"(module|model|net)\.")  # DDP's, and Lightning's usual ones.
 
 
 class UserCode:
@@ -90,14 +88,27 @@ def load_weights(emulator: nn.Module, path: Path) -> None:
     for child in ("module", "net"):
         if isinstance(inner := getattr(nested[-1], child, None), nn.Module):
             nested.append(inner)
-    spellings = [saved]
-    while prefix := next((found[0] for key in spellings[-1] if (found := WRAPPERS.match(key))), None):
+    spellings = [{_uncompiled(key): value for key, value in saved.items()}]
+    while prefix := _wrapper_of(list(spellings[-1])):
         spellings.append({key.removeprefix(prefix): value for key, value in spellings[-1].items()})
     target, weights = min(
         ((module, spelling) for module in nested for spelling in spellings),
-        key=lambda pair: len(weights_of(pair[0]).keys() ^ pair[1].keys()),
+        key=lambda pair: len(set(map(_uncompiled, weights_of(pair[0]))) ^ pair[1].keys()),
     )
-    assign_weights(target, {key: as_real(value) for key, value in weights.items()})
+    own = {_uncompiled(key): key for key in weights_of(target)}
+    assign_weights(target, {own.get(key, key): as_real(value) for key, value in weights.items()})
+
+
+def _uncompiled(key: str) -> str:
+    """torch.compile puts this wherever a module was compiled, which may be a part of the network."""
+    return key.replace("_orig_mod.", "")
+
+
+def _wrapper_of(keys: list[str]) -> str | None:
+    """A prefix that all the names share, as under any attribute of a LightningModule, or else a usual one."""
+    if len(firsts := {key.partition(".")[:2] for key in keys}) == 1 and (first := firsts.pop())[1]:
+        return "".join(first)
+    return next((found[0] for key in keys if (found := WRAPPERS.match(key))), None)
 
 
 class _Skipped:
