@@ -124,6 +124,7 @@ def test_the_energy_corrector_neither_cancels_nor_doubles_the_forcing(models, da
     model = ace.reroute(base, pathway)
     increments = model.increments(
         {name: torch.full((1, 1, 1), 4 * pathway.reference) for name in model.inputs}
+        | {"DSWRFtoa": torch.full((1, 1, 1), 340.0)}
     )
     heating = [increments[f"air_temperature_{layer}"].item() for layer in range(8)]
     forcing = np.diff(np.array(AK) + 98500 * np.array(BK)) @ heating * 1004.6 / 9.80665 / SECONDS

@@ -85,6 +85,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights_from_flipped_data_in_ppm
         ace.finetune(fresh(checkpoints, pathway), other, tmp_path, **options)
     with pytest.raises(ReRouteError, match="differs in its lr"):
         ace.finetune(fresh(checkpoints, pathway), other, tmp_path, **options | {"lr": 1e-4})
+    with pytest.raises(ReRouteError, match="differs in its values of the data"):
+        changed = other.assign(h500=other["h500"].where(other.time != other.time[3], 5000))
+        ace.finetune(fresh(checkpoints, pathway), changed, tmp_path, **options)
     model = fresh(checkpoints, pathway)
     ace.finetune(model, other, tmp_path, **options)
     assert calls.count(0) == 9 + 2 * 2 + 2  # Two more updates, and one batch that is scored.
@@ -100,8 +103,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights_from_flipped_data_in_ppm
 RANK_SCRIPT = """
 import pickle, sys
 from pathlib import Path
+import torch.distributed as dist
 from sci_reroute import ace
 
+dist.init_process_group("cpu:gloo,cuda:gloo")  # One backend for each kind of device, as with GPUs.
 out = Path(sys.argv[1])
 checkpoints, pathway, data, asked, quick = pickle.loads((out / "job.pickle").read_bytes())
 ace.what_if(ace.reroute(ace.load(checkpoints["shield"]), pathway), data, out / "answer", members=3, **asked)

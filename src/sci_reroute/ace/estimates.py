@@ -86,7 +86,8 @@ def check(
     sources: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     question = Question(model, sources[0], **asked)
     ace, run, given, members = question.ace, question.record, question.given, question.members or 1
-    forcing = Forcing(model, trajectories_for(model, given), question.do)
+    with question.few_open_files():
+        forcing = Forcing(model, trajectories_for(model, given), question.do)
     seconds, activations = _measure_step(forcing)
     weights = sum(values.nbytes for values in model.parameters())
     rows = max(2, forcing.arms) * members * given.sizes[TRAJECTORY]

@@ -1,5 +1,6 @@
 """A CO2 what-if with an ACE model, from the words that name it to a folder of results."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
@@ -24,6 +25,7 @@ from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.engine.ledger import Ledger, StaleWork, remove
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.results import home_of, read_status, retire
+from sci_reroute.engine.streaming import Observer
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast import Precision
 
@@ -40,6 +42,7 @@ def what_if(
     overwrite: bool = False,
     precision: Precision | None = "default",
     progress: bool = True,
+    observers: Sequence[Observer] = (),
     **options: Any,
 ) -> dict[str, Answer]:
     """Run the data's own forcing and each scenario side by side, on the same noise, into the folder `out`.
@@ -63,7 +66,7 @@ def what_if(
     split, shares = _share(given.sizes[TRAJECTORY], question.members, ranks.count)
     settings = question.settings() | {"split over ranks": [split, len(shares)]}
     ledger = Ledger(out, ranks=ranks, discard=retire)
-    with ledger.locked():
+    with ledger.locked(), question.few_open_files():
         folder = ledger.on_leader(lambda: _claim(ledger, settings, overwrite))
         if ranks.index < len(shares):
             share = shares[ranks.index]
@@ -75,7 +78,7 @@ def what_if(
             for name, each in question.models.items():
                 path, part = results.part_path(folder, name, ranks.index, len(shares)), given.isel(chosen)
                 if not _is_answered(path, each, part, own, steps):
-                    watches = _observers(question, part, name, path)
+                    watches = [*_observers(question, part, name, path), *observers]
                     roll_out(each, part, own, steps, out=path, observers=watches, **options)
                 results.describe_part(path, name)
         ranks.barrier()

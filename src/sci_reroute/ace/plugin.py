@@ -110,6 +110,8 @@ def hash_rerouting(model: Emulator) -> str:
 def _describe(model: Emulator) -> str | None:
     if not isinstance(model, ReRouted):
         return None
+    if model.past:
+        raise ReRouteError("fme's step has no memory, so its pathway cannot use delay or smooth.")
     if not isinstance(model.pathway, BuiltIn):
         raise ReRouteError(
             "An ACE checkpoint stores its pathway as data. Expected a built-in one, such as rr.Table or "

@@ -110,6 +110,11 @@ class Question:
     def step_days(self) -> float:
         return self.ace.grid.timestep.total_seconds() / 86400
 
+    def few_open_files(self) -> Any:
+        """A context. An open netCDF file may cache 64 MiB a variable, and a run never returns to an old one."""
+        most = 4 + 2 * self.given.sizes[TRAJECTORY]
+        return xr.set_options(file_cache_maxsize=min(most, xr.get_options()["file_cache_maxsize"]))
+
     def settings(self) -> dict[str, Any]:
         """All that decides the rollouts, which a resume must repeat."""
         ocean, digest = self.ace.config.ocean, hashlib.sha256()

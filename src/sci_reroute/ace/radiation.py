@@ -138,9 +138,7 @@ def reroute(model: Emulator, pathway: Co2Pathway | str | PathLike[str]) -> ReRou
                 f"The pathway was made for other latitudes than the checkpoint's {ace.grid.shape[0]}: "
                 f"{show(np.array(latitudes))}."
             )
-    _require_outputs(
-        ace, [*pathway.coefficients.keys, *(pathway.sunlit.coefficients.keys if pathway.sunlit else ())]
-    )
+    _require_outputs(ace, pathway.names)
     return ReRouted(ace, {co2_name(ace): pathway.reference}, pathway).to(next(ace.parameters()).device)
 
 

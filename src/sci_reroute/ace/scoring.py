@@ -13,7 +13,7 @@ from sci_reroute.ace import hub
 from sci_reroute.ace.grid import LAT, LON, Grid, find_axis
 from sci_reroute.ace.results import TIME_MEANS
 from sci_reroute.climate.scores import ClimateError, aggregate_error, time_mean
-from sci_reroute.data.files import open_trajectories
+from sci_reroute.data.files import open_dataset, open_trajectories
 from sci_reroute.data.time.calendars import as_dates, parse_date, require_same_calendar
 from sci_reroute.data.trajectories import TIME, TRAJECTORY
 from sci_reroute.errors import ReRouteError
@@ -36,7 +36,7 @@ def score(
     path = Path(results) / TIME_MEANS
     if not path.is_file():
         raise ReRouteError(f"Expected the {TIME_MEANS} of a finished what-if in {results}, found none.")
-    with xr.open_dataset(path) as means:
+    with open_dataset(path) as means:
         chosen = means.sel(run=_choose_run(means["run"].values.tolist(), run))
         names = [str(name) for name in means.data_vars] if not variables else list(variables)
         if unknown := [name for name in names if name not in means.data_vars]:

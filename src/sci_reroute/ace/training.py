@@ -40,7 +40,7 @@ from sci_reroute.api.assess import after_training, before_training
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.drafts import write_atomically
-from sci_reroute.engine.ledger import Ledger
+from sci_reroute.engine.ledger import Ledger, key_of
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
@@ -50,6 +50,7 @@ from sci_reroute.fast import CompiledWhenItPays, Precision
 
 CHECKPOINTS, SCORES, METRICS = "training_checkpoints", "scores.json", "metrics.jsonl"
 DEFAULT_LR = 3e-5
+TIMES_HASHED = 8
 
 
 def train(
@@ -150,6 +151,7 @@ def train(
         "calibrate": calibrate and assess,
         "training data": [_describe(piece) for piece in training],
         "validation data": [_describe(piece) for piece in validating],
+        "values of the data": _sampled_hash([*training, *validating]),
         "cell weights": None if cells is None else hash_tensors({"": torch.from_numpy(cells)}),
         "free_run_days": free_run_days,
         "detaching of steps, to save memory": plan.detach or None,
@@ -355,6 +357,17 @@ def _describe(piece: Piece) -> str:
         {str(name): torch.tensor(values.values) for name, values in first.data_vars.items()}
     )
     return f"{piece.dates[0]} to {piece.dates[-1]} ({digest[:12]})"
+
+
+def _sampled_hash(pieces: list[Piece]) -> str:
+    """Of each series whole, and of the maps at a few times. The whole record may be terabytes."""
+    tensors = {}
+    for number, piece in enumerate(pieces):
+        some = np.unique(np.linspace(piece.first, piece.first + piece.count - 1, TIMES_HASHED).astype(int))
+        for name, values in piece.run.data_vars.items():
+            chosen = values.variable.isel(time=some if values.ndim > 1 else piece.span, missing_dims="ignore")
+            tensors[f"{number} {name}"] = hash_tensors({"": torch.tensor(chosen.values).float()})
+    return key_of(tensors)
 
 
 def _history(metrics: Path, board: Scoreboard) -> pd.DataFrame:

@@ -19,8 +19,8 @@ from scipy.interpolate import CubicSpline, interp1d
 from sci_reroute.climate import rrtmg
 from sci_reroute.climate.columns import standard_column
 from sci_reroute.climate.concentrations import PPM, require_mole_fractions
-from sci_reroute.core.fields import Constants, Fields, constant
-from sci_reroute.core.pathways import LogRatio, add_fields
+from sci_reroute.core.fields import Fields, constant
+from sci_reroute.core.pathways import LogRatio
 from sci_reroute.errors import ReRouteError
 
 GRAVITY, HEAT_CAPACITY = 9.80665, 1004.6  # As in fme.
@@ -43,6 +43,9 @@ class Co2Pathway(LogRatio, kind="co2"):
             the "mean" of that sunlight, which stands in where the fields have none.
     """
 
+    table: torch.Tensor
+    sunlight: torch.Tensor
+
     def __init__(
         self,
         driver: str,
@@ -55,27 +58,29 @@ class Co2Pathway(LogRatio, kind="co2"):
         super().__init__(driver, coefficients, quadratic)
         self.made_for = dict(made_for)
         self.reference = float(made_for["reference"])
-        self.low = LogRatio(driver, low) if low else None
-        self.sunlit = LogRatio(driver, sunlit["coefficients"], sunlit["quadratic"]) if sunlit else None
-        self.mean = Constants({SUNLIGHT: constant(sunlit["mean"], "the mean sunlight")} if sunlit else {})
+        self.further = _as_lists({"low": low, "sunlit": sunlit})
+        # One table over (term, variable, lat, 1), so that a step takes a dozen operations and not two hundred.
+        terms = [coefficients, quadratic, low or {}]
+        terms += [sunlit["coefficients"], sunlit["quadratic"]] if sunlit else []
+        self.names = list(dict.fromkeys(name for term in terms for name in term))
+        values = [
+            constant(term.get(name, 0), f"a coefficient of {name!r}") for term in terms for name in self.names
+        ]
+        table = torch.stack(torch.broadcast_tensors(torch.zeros(1, 1), *values)[1:])
+        self.register_buffer("table", table.unflatten(0, (len(terms), -1)), persistent=False)
+        self.register_buffer(
+            "sunlight", constant(sunlit["mean"] if sunlit else 0, "the sunlight"), persistent=False
+        )
 
     def forward(self, fields: Fields, reference: Fields) -> Fields:
         (driver,) = self.drivers
-        parts = [super().forward(fields, reference)]
-        if self.low is not None:
-            below = (torch.log(fields[driver] / reference[driver]) - BEND).clamp(max=0) ** 2
-            parts.append(
-                {
-                    name: self.low.coefficients[name].to(below.dtype) * below
-                    for name in self.low.coefficients.keys
-                }
-            )
-        if self.sunlit is not None:
-            sunlight = (
-                fields[SUNLIGHT] if SUNLIGHT in fields else self.mean[SUNLIGHT].to(fields[driver].dtype)
-            )
-            parts.append({name: each * sunlight for name, each in self.sunlit(fields, reference).items()})
-        return add_fields(*parts)
+        log = torch.log(fields[driver] / reference[driver]).unsqueeze(-3)
+        a, b, low, *sunlit = self.table.to(log.dtype)
+        total = log * (a + b * log) + low * (log - BEND).clamp(max=0) ** 2
+        if sunlit:
+            sunlight = fields[SUNLIGHT].unsqueeze(-3) if SUNLIGHT in fields else self.sunlight.to(log.dtype)
+            total = total + log * (sunlit[0] + sunlit[1] * log) * sunlight
+        return dict(zip(self.names, total.unbind(-3), strict=True))
 
     def check_range(self, driver: str, low: float, high: float) -> None:
         if driver not in self.drivers:
@@ -101,13 +106,13 @@ class Co2Pathway(LogRatio, kind="co2"):
         )
 
     def arguments(self) -> dict[str, Any]:
-        arguments = super().arguments() | {"made_for": self.made_for}
-        if self.low is not None:
-            arguments["low"] = self.low.arguments()["coefficients"]
-        if self.sunlit is not None:
-            parts = {key: self.sunlit.arguments()[key] for key in ("coefficients", "quadratic")}
-            arguments["sunlit"] = parts | {"mean": self.mean[SUNLIGHT].tolist()}
-        return arguments
+        return super().arguments() | {"made_for": self.made_for} | self.further
+
+
+def _as_lists(values: Any) -> Any:
+    if isinstance(values, Mapping):
+        return {key: _as_lists(each) for key, each in values.items() if each is not None}
+    return np.asarray(values, float).tolist()
 
 
 def co2_range(reference: float) -> tuple[float, float]:

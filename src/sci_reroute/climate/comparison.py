@@ -90,7 +90,7 @@ class Comparison:
     def ratio(self, above: np.ndarray, below: np.ndarray) -> Estimate | None:
         """Of two series' time means, by the delta method. None unless the lower is well clear of zero."""
         top, bottom = self.mean(above), self.mean(below)
-        if not bottom.mean or abs(bottom.mean) < 2 * bottom.half_width:
+        if not abs(bottom.mean) > 2 * bottom.half_width:
             return None
         ratio = top.mean / bottom.mean
         noise = self.mean((above - ratio * below) / bottom.mean)

@@ -11,6 +11,9 @@ import xarray as xr
 
 from sci_reroute.data import units
 from sci_reroute.data.drafts import draft_of
+from sci_reroute.data.files.gridded import open_groups
+from sci_reroute.data.files.sources import locate
+from sci_reroute.engine.labelling import COUNTERFACTUAL, FACTUAL
 from sci_reroute.engine.stores import netcdf_writing
 from sci_reroute.errors import ReRouteError
 
@@ -143,5 +146,8 @@ class Extremes:
 
 def read_extremes(path: Path) -> tuple[int, dict[str, xr.Dataset]]:
     """How many times have been seen, and each arm's statistics."""
-    with xr.open_datatree(path, decode_timedelta=False) as tree:
-        return int(tree.attrs["done"]), {arm: node.to_dataset().load() for arm, node in tree.children.items()}
+    groups, close = open_groups(locate(path), [FACTUAL, COUNTERFACTUAL], decode_timedelta=False)
+    try:
+        return int(groups.pop("").attrs["done"]), {arm: each.load() for arm, each in groups.items()}
+    finally:
+        close()
