@@ -203,7 +203,18 @@ def test_every_shield_run_is_used_and_ai2s_test_years_are_not(years):
 def test_the_general_calls_take_a_checkpoint_too(checkpoints, models, pathway, data, tmp_path):
     model, short = fresh(checkpoints, pathway), data.isel(time=slice(6))
     before = rr.evaluate(model, short, steps=1)["TMP2m"][1]
-    rr.finetune(model, short, updates=2, batch_size=1, optimizer="adam", calibrate=False, out=tmp_path)
+    rounds = []
+    rr.finetune(
+        model,
+        short,
+        updates=2,
+        batch_size=1,
+        optimizer="adam",
+        calibrate=False,
+        out=tmp_path,
+        callback=rounds.append,
+    )
+    assert [each["update"] for each in rounds] == [0, 2]
     rr.save(model, tmp_path / "saved")
     for again in (
         rr.load(tmp_path, emulator=models["era5"]),

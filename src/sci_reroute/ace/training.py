@@ -49,7 +49,7 @@ from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import CompiledWhenItPays, Precision
 
 CHECKPOINTS, SCORES, METRICS = "training_checkpoints", "scores.json", "metrics.jsonl"
-DEFAULT_LR = 3e-5
+DEFAULT_LR, DEFAULT_UPDATES = 3e-5, 1000
 TIMES_HASHED = 8
 
 
@@ -58,7 +58,8 @@ def train(
     data: Data | Sequence[Data],
     horizon: int,
     *,
-    updates: int,
+    updates: int | None = None,
+    callback: Callable[[dict[str, float]], object] | None = None,
     out: str | PathLike[str] | None = None,
     validation: Data | Sequence[Data] | float | None = None,
     years: str | None = None,
@@ -89,6 +90,7 @@ def train(
 
     Args:
         data: a run of factual data, or a list of runs.
+        callback: gets the update, the validation loss and the climate error, after each round.
         validation: separate runs to validate on, or the share of each run's end.
         years, validation_years: such as "1940-1995,2011". By default Ai2's, for each run that covers them.
         batch_size: windows in each update, over all ranks. By default two for each rank, or one if two
@@ -110,6 +112,7 @@ def train(
     ace, ranks, rerouted = ace_of(model), Ranks(), bool(model.rerouted)
     _refuse_other_options(others, device, free_run_days)
     require_count(horizon, "horizon")
+    updates = DEFAULT_UPDATES if updates is None else updates
     if batch_size is not None:
         require_count(batch_size, "batch_size")
         if batch_size % ranks.count:
@@ -179,7 +182,9 @@ def train(
                 free_runs = FreeRuns(model, validating, steps, budget, ranks)
             with _off_the_device(model), torch.random.fork_rng([]):
                 config = train_config(model, training, validating, recipe, plan, cells, folder, workers)
-                _Session(model, config, recipe, ranks, board, free_runs, say).run(plan, compile, progress)
+                _Session(model, config, recipe, ranks, board, free_runs, say, callback).run(
+                    plan, compile, progress
+                )
             ranks.barrier()
             _adopt(model, folder, board, say)
         if assess:
@@ -202,6 +207,7 @@ class _Session:
     board: Scoreboard
     free_runs: FreeRuns | None
     say: Callable[[str], None]
+    callback: Callable[[dict[str, float]], object] | None
 
     def run(self, plan: Plan, compile: bool | None, progress: bool) -> None:
         config, recipe = self.config, self.recipe
@@ -264,6 +270,8 @@ class _Session:
         self._draw_noise_for(update)
         self.board.add(update, self.ranks.broadcast_object(scores))
         self.say(f"Update {update:,}: {self.board.describe(update)}.")
+        if self.callback is not None:
+            self.callback({"update": update} | self.board.rounds[update])
         return self.board.merit(update)
 
     def _draw_noise_for(self, update: int) -> None:
