@@ -7,6 +7,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
+from safetensors.numpy import load_file
 from toys import linear_emulator, relaxation
 from trust.cases import BOTH, entangled, examined
 
@@ -43,16 +44,27 @@ def patients():
     return model, data
 
 
+def built_in():
+    _, data = patients()
+    emulator = rr.new_emulator(data, ["a", "b"], ["x"])
+    rr.finetune(emulator, data, progress=False)
+    model = rr.ReRouted(emulator, {"a": "auto"}, rr.Linear("a", {"x": 0.7}))
+    rr.finetune(model, data, progress=False)
+    return model, data
+
+
 def steady_runs():
     data = entangled()
     return examined(data), data
 
 
-@pytest.mark.parametrize("case", [patients, steady_runs])
+@pytest.mark.parametrize("case", [patients, built_in, steady_runs])
 def test_a_saved_model_and_an_answer_hold_no_two_values_of_a_row(case, tmp_path):
     model, data = case()
     rr.save(model, tmp_path / "model")
-    assert most_values_of_a_row(manifest(tmp_path / "model"), data) <= 1
+    (weights,) = (load_file(file) for file in (tmp_path / "model").glob("*.safetensors"))
+    stored = [manifest(tmp_path / "model"), [x.tolist() for x in weights.values() if x.size < 100]]
+    assert most_values_of_a_row(stored, data) <= 1
     rr.what_if(model, data, {"a": lambda a: a + 0.25}, out=tmp_path / "answer.nc", progress=False)
     with netCDF4.Dataset(tmp_path / "answer.nc") as file:
         assert most_values_of_a_row(json.loads(file.sci_reroute)["assessment"], data) <= 1
