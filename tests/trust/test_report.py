@@ -166,5 +166,9 @@ def test_each_run_is_summarised_over_its_own_steps():
         found.sentence()
         == "x would be 2 higher on average (90% interval: -1 to +3, so it could go either way)."
     )
+    swept = effect * xr.DataArray([1, 2, 3], {"dose": [0.5, 1.0, 1.5]})
+    assert summarise(swept.transpose("dose", ...))["x"].sentence() == (
+        "At dose = 0.5, x would be 2 higher on average. At dose = 1.5, x would be 6 higher on average."
+    )
     unbounded = summarise(effect, lambda reduce: reduce(effect) + np.inf * margins)["x"]
     assert "unbounded, so it could go either way" in unbounded.sentence()

@@ -35,7 +35,7 @@ from sci_reroute.jobs.settings import read_settings
 from sci_reroute.jobs.study import open_source, source_key
 from sci_reroute.report.summary import BOUND, summarise
 from sci_reroute.trust.assessment import Assessment
-from sci_reroute.trust.wording import listed
+from sci_reroute.trust.wording import listed, span
 
 ANSWERS = "answers"
 LAYOUT = 2  # Of an answer's files and summary. One with another is written again.
@@ -170,7 +170,15 @@ class Question:
         return what_if(model, self.data, self.do, **options)
 
     def _in_words(self) -> str:
-        settings = [f"{name} were {value}" for name, value in self.query.set.items()]
+        swept = {
+            dim: span([float(x.min()), float(x.max())], x.attrs.get("units", ""))
+            for dim, x in self.sweep.items()
+            if dim in self.query.set
+        }
+        settings = [
+            f"{name} ranged from {swept[name]}" if name in swept else f"{name} were {value}"
+            for name, value in self.query.set.items()
+        ]
         if self.query.scenario:
             others = [name for name in self.do if name not in self.query.set]
             settings.append(f"{listed(others)} followed {Path(self.query.scenario.path[0]).name}")

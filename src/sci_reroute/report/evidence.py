@@ -34,10 +34,13 @@ def support_pictures(assessment: Assessment) -> list[Picture]:
             angles = np.linspace(0, 2 * np.pi, 48)
             # A disc's edge is at the square root of 2 times its root mean square radius.
             outline = 2**0.5 * np.stack([np.cos(angles), np.sin(angles)], axis=1) @ cells.colouring
+            low, high = found.trained if cells.labels[0] == name and found.trained else (-np.inf, np.inf)
             for index, (mean, radius) in enumerate(zip(cells.means, cells.radii, strict=True)):
                 y, x = (mean + radius * outline).T
-                y = y.clip(*found.trained) if cells.labels[0] == name and found.trained else y
-                axes.fill(x, y, color=COVERED, linewidth=3, label=None if index else "training data")
+                inside = (low <= y) & (y <= high)
+                axes.fill(
+                    x[inside], y[inside], color=COVERED, linewidth=3, label=None if index else "training data"
+                )
             axes.scatter(query[:, 1], query[:, 0], s=20, color=QUERY, marker="D", linewidths=0, label=asked)
             axes.set(xlabel=with_units(cells.labels[1], found.picture["units"]), ylabel=label)
             caption = (

@@ -83,7 +83,7 @@ def render_page(
         baseline=baseline is not None,
         left_out=listed([name for name in answer.effect.data_vars if name not in names]),
         replays=[row for row in replays if row],
-        replay_errors=assessment.replay and replay_table(assessment.replay, units),
+        replay_errors=assessment.replay and replay_table(assessment.replay),
         support=support,
         sections={subject: lines for subject, lines in assessment.sections().items() if subject not in told},
         leftover=assessment.leftover and about_leftover(assessment.leftover),

@@ -1,7 +1,6 @@
 """The model's free run beside the measurements, as a picture and as a table of errors."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
@@ -77,7 +76,7 @@ def replay_pictures(factual: xr.DataArray, measured: xr.DataArray) -> list[Pictu
     ]
 
 
-def replay_table(replay: Replay, units: Mapping[str, str]) -> tuple[list[str], list[list[str]]]:
+def replay_table(replay: Replay) -> tuple[list[str], list[list[str]]]:
     """Its header and rows, the worst followed output first."""
 
     def cell(error: float | None) -> str:
@@ -91,7 +90,7 @@ def replay_table(replay: Replay, units: Mapping[str, str]) -> tuple[list[str], l
     }
     rows = [
         [
-            f"{name} ({units[name]})" if units.get(name) else name,
+            with_units(name, replay.units.get(name)),
             *(cell(each.get(name)) for each in columns.values()),
         ]
         for name in replay.ranked()[:MOST_OUTPUTS]

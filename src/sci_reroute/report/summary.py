@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -28,6 +28,11 @@ class Estimate:
 
     value: xr.DataArray
     interval: Callable[[], xr.DataArray | None]
+
+    def at(self, point: dict[Hashable, int]) -> "Estimate":
+        return Estimate(
+            self.value[point], lambda: None if (found := self.interval()) is None else found[point]
+        )
 
     @property
     def ends(self) -> tuple[float, float] | None:
@@ -65,7 +70,13 @@ class Summary:
     def sentence(self) -> str:
         """As in: T would be 2.1 K higher on average (90% interval: 1.5 to 2.8 K higher)."""
         if (ends := self.mean.ends) is None or self.size.ends is None:
-            return f"The effect on {self.name} is unknown."
+            return f"{self.name} would change by an unknown amount."
+        if self.mean.value.ndim == 1 and self.mean.value.size > 1:  # The two ends of a sweep.
+            labels = self.mean.value[(dim := self.mean.value.dims[0])]
+            return " ".join(
+                f"At {dim} = {_label(labels[index])}, {self._at({dim: index}).sentence()}"
+                for index in (0, -1)
+            )
         swept, bounds = self.mean.value.size > 1, self.mean.bounds
         if self.cancels:
             text = (
@@ -87,6 +98,9 @@ class Summary:
             return f"{text} (90% interval: {number(least)} to {self._amount(most)} {side})."
         unsure = plain and bounds[0] < 0 < bounds[1]
         return f"{text} (90% interval: {signed(bounds, self.units)}{', so it could go either way' * unsure})."
+
+    def _at(self, point: dict[Hashable, int]) -> "Summary":
+        return replace(self, mean=self.mean.at(point), size=self.size.at(point))
 
     def _amount(self, value: float) -> str:
         return f"{number(abs(value))} {self.units}".strip()
@@ -166,6 +180,14 @@ def signed(ends: Sequence[float] | None, units: str = "") -> str:
     if not all(map(math.isfinite, ends)):
         return "unbounded"
     return f"{' to '.join(dict.fromkeys(number(end, '+') for end in ends))} {units}".strip()
+
+
+def _label(label: xr.DataArray) -> str:
+    return (
+        f"{label.item():.6g} {label.attrs.get('units', '')}".strip()
+        if label.dtype.kind == "f"
+        else str(label.values)
+    )
 
 
 def _ends(values: xr.DataArray) -> tuple[float, float] | None:
