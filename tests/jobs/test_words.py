@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from jobs.commands import JOB, invoke, reroute, table_of, write_job
 
 import sci_reroute as rr
@@ -93,3 +94,14 @@ def test_the_interval_is_in_the_csv_and_the_terminal(tmp_path):
     low, high = answer["mean_interval"]["x"]
     assert low < answer["mean_effect"]["x"] < high
     assert f"90% interval: {low:.3g} to {high:.3g} K higher" in " ".join(invoke("run", job).stdout.split())
+
+
+def test_init_guesses_the_column_that_the_others_drive_and_leaves_the_network_to_the_default(tmp_path):
+    rng = np.random.default_rng(0)
+    outdoor, heater, room = 5 + np.sin(np.arange(200) / 8), rng.random(200), [15.0]
+    for step in range(199):
+        room.append(room[-1] + 0.1 * (outdoor[step] - room[-1]) + heater[step])
+    table = pd.DataFrame({"time": range(200), "T": room, "heater": heater, "outdoor": outdoor})
+    table.to_csv(tmp_path / "room.csv", index=False)
+    assert reroute("init", tmp_path / "room.csv", "--out", tmp_path / "job.yaml")["outputs"] == ["T"]
+    assert "network" not in yaml.safe_load((tmp_path / "job.yaml").read_text())["emulator"]

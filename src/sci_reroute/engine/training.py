@@ -180,7 +180,8 @@ class Trainer:
         training_loss = sum(kept) / len(kept) if kept else math.nan
         self.history.append({"update": self.done, "training_loss": training_loss, "validation_loss": loss})
         self.recent_losses = [] if kept else self.recent_losses
-        log.info("update %d of %d: validation loss %.4g", self.done, self.recipe.updates, loss)
+        stage = "solved" if self.solved else f"update {self.done} of {self.recipe.updates}"
+        log.info("%s: validation loss %.4g", stage, loss)
         if loss < self.best_loss and (self.done or self.may_keep_start):
             self.best_update, self.best_loss = self.done, loss
             self.best_weights = copy_for_disk(weights_of(self.model))

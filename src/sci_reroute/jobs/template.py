@@ -40,7 +40,7 @@ emulator:
   # A name in both lists is state, fed back each step. An input alone is a driver.
   inputs: {inputs}
   outputs: {outputs}
-  network: {network}  # Built in, and pretrained on the data first. For your own instead:
+  # A built-in network that suits the data is trained on them first. For your own instead:
   # factory: model.py:build
   # weights: weights.safetensors
 
@@ -116,7 +116,6 @@ def write_template(source: Source, path: Path, outputs: list[str], driver: str |
         variables="\n".join(f"#   {_describe(name, values)}" for name, values in fields.items()),
         inputs=_quote(inputs),
         outputs=_quote(outputs),
-        network="fno" if has_space else "mlp",
         driver=_quote(driver),
         output=_quote(outputs[0]),
         formula=_quote(f"{coefficient} * ({symbol} - {symbol}_ref)"),
@@ -206,13 +205,33 @@ def _sample_fields(data: xr.Dataset, date_parts: list[str]) -> dict[str, xr.Data
 
 
 def _guess_outputs(fields: dict[str, xr.DataArray], steps: int) -> list[str]:
-    """With no time, the last column. Else the fields on the fullest grid that change at most steps."""
+    """With no time, the last column. Else the fields on the fullest grid that change at most steps, or one."""
     if not steps:
         return list(fields)[-1:]
     moving = [name for name, values in fields.items() if TIME in values.dims and _share_changed(values) > 0.5]
     most = max((fields[name].ndim for name in moving), default=0)
     fullest = [name for name in moving if fields[name].ndim == most]
-    return fullest if len(fullest) < len(fields) else fullest[-1:]
+    return fullest if len(fullest) < len(fields) else [_most_driven(fields)]
+
+
+def _most_driven(fields: dict[str, xr.DataArray]) -> str:
+    """The field whose next change the others explain best, beyond what its own value does."""
+    names = list(fields)[-MOST_COMPARED:]
+    values = np.stack(
+        [own.transpose(TIME, ...).values for own in xr.broadcast(*(fields[name] for name in names))], -1
+    )
+    now, change = (x.reshape(-1, len(names)) for x in (values[:-1], np.diff(values, axis=0)))
+    known = np.isfinite(change).all(1)
+    if known.sum() <= 2 * len(names):
+        return names[-1]
+    now, change = (x[known] - x[known].mean(0) for x in (now, change))
+
+    def unexplained(index: int, by: list[int] | slice) -> float:
+        miss = change[:, index] - now[:, by] @ np.linalg.lstsq(now[:, by], change[:, index])[0]
+        return float(miss @ miss) + 1e-9 * float(change[:, index] @ change[:, index]) + 1e-300
+
+    shares = [unexplained(index, slice(None)) / unexplained(index, [index]) for index in range(len(names))]
+    return names[int(np.argmin(shares))]
 
 
 def _share_changed(values: xr.DataArray) -> float:

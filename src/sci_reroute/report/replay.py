@@ -88,6 +88,7 @@ def replay_table(replay: Replay) -> tuple[list[str], list[list[str]]]:
         "The starting emulator, on held-out data": replay.starting_errors,
         "Guessing the average": replay.spread,
     }
+    columns = {heading: errors for heading, errors in columns.items() if errors}
     rows = [
         [
             with_units(name, replay.units.get(name)),

@@ -8,6 +8,7 @@ import torch
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
+from sci_reroute.engine.networks import NETWORKS
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.calibration import Calibration, calibration_of, rechecked
 from sci_reroute.trust.findings import errors_as_json
@@ -106,7 +107,12 @@ def with_training_replay(record: Record, model: Emulator, sample: Sample, device
 def _starting_errors(
     starting: Emulator, sample: Sample, held_out: Windows, device: torch.device
 ) -> dict[str, float | None]:
-    """If it was last fitted to all of these same data, its errors from before it saw the held-out ones."""
+    """If it was last fitted to all of these same data, its errors from before it saw the held-out ones.
+
+    A built-in network that was never trained is nothing to compare with.
+    """
+    if record_of(starting) is None and type(getattr(starting.module, "net", None)) in NETWORKS.values():
+        return {}
     free, own = replay(starting, held_out, device), (record_of(starting) or {}).get("replay", {})
     spread = {name: sample.windows.surveys.get(name, held_out.surveys[name]).std for name in free.errors}
     same = [own.get(key) for key in ("spread", "runs", "steps")] == [spread, free.runs, free.steps]

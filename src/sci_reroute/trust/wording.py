@@ -145,6 +145,8 @@ def about_term(term: Term) -> str:
 
 
 def about_coefficient(name: str, found: Coefficient) -> str:
+    if found.interval[1] - found.interval[0] > 0.75 * (found.stated[1] - found.stated[0]):
+        return f"You gave {name} as {span(found.stated)}. The data hardly narrow that, and {found.value:.3g} is used."
     return (
         f"{name}, which you gave as {span(found.stated)}, was fitted as {found.value:.3g} "
         f"(90% interval: {_between(found.interval)})."
