@@ -64,3 +64,13 @@ def test_memory_with_the_layers_first_is_refused():
     emulator = rr.Emulator(lambda f, _: ({"q": f["a"]}, f["a"].view(1, -1)), ["a"], ["q"], recurrent=True)
     with pytest.raises(rr.ReRouteError, match="transpose"):
         rr.what_if(emulator, DATA)
+
+
+def test_a_constraint_with_weights_never_sees_a_pinned_driver():
+    class Learned(nn.Linear):
+        def forward(self, predicted, before, prescribed, carry):
+            return {"q": predicted["q"] + self.bias * before["a"]}
+
+    emulator = rr.Emulator(lambda fields: {"q": fields["b"]}, ["a", "b"], ["q"], constrain=Learned(1, 1))
+    model = rr.ReRouted(emulator, {"a": 0.5}, rr.Linear("a", {"q": 0.0}))
+    assert (rr.what_if(model, DATA, {"a": 3.0}).effect["q"] == 0).all()

@@ -91,14 +91,14 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, emulator, message):
 def test_a_newer_format_is_neither_read_nor_overwritten(tmp_path):
     rr.save(linear_emulator(), tmp_path)
     manifest = tmp_path / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
     before = contents(tmp_path)
     for call in (
         lambda: rr.load(tmp_path, linear_emulator()),
         lambda: rr.save(linear_emulator(), tmp_path),
         lambda: rr.finetune(linear_emulator(), DATA, out=tmp_path),
     ):
-        with pytest.raises(rr.ReRouteError, match="format version 2"):
+        with pytest.raises(rr.ReRouteError, match="format version 3"):
             call()
     assert contents(tmp_path) == before
 

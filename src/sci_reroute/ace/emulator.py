@@ -18,7 +18,6 @@ from sci_reroute.ace.grid import CF_AXES, LAT, LON, Grid, find_axis
 from sci_reroute.climate.concentrations import as_mole_fractions, require_mole_fractions
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.errors import ReRouteError
 
 CO2_NAMES = ("global_mean_co2", "carbon_dioxide")
@@ -172,7 +171,7 @@ class AceEmulator(Emulator):
 
 def ace_of(model: Any) -> AceEmulator:
     """The ACE emulator that `model` is, or reroutes."""
-    backbone = model.backbone if isinstance(model, ReRouted) else model
+    backbone = model.backbone if isinstance(model, Emulator) else None
     if not isinstance(backbone, AceEmulator):
         raise ReRouteError(
             f"Expected a model from rr.ace.load, rerouted or not, found {type(model).__name__}."

@@ -108,7 +108,7 @@ def hash_rerouting(model: Emulator) -> str:
 
 
 def _describe(model: Emulator) -> str | None:
-    if not isinstance(model, ReRouted):
+    if not model.rerouted:
         return None
     if model.past:
         raise ReRouteError("fme's step has no memory, so its pathway cannot use delay or smooth.")

@@ -1,8 +1,6 @@
 """Say how far a query can be trusted: before any training, around another trainer, or beside a rollout."""
 
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
@@ -13,7 +11,6 @@ import xarray as xr
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.pathways import BuiltIn
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.forcing import Forcing
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.data.trajectories import MOST_BYTES_HELD, Trajectories
@@ -53,10 +50,9 @@ def assess(
     if (known := record.record_of(model)) is not None:
         return assess_query(forcing, known, dict(model.gains))
     windows, complete = _any_windows(model, trajectories)
-    with running(model, device) as device, _trial_reference(model):
+    with running(model, device) as device, model.trying_references():
         sample = draw_sample(windows, sample_size(trajectories))
-        if isinstance(model, ReRouted):
-            _settle_reference(model, windows, complete, device)
+        _settle_reference(model, windows, complete, device)
         return assess_query(forcing, record.examine(model, sample, device, complete), dict(model.gains))
 
 
@@ -132,7 +128,7 @@ class Assessor:
         model, forcing = self.forcing.model, self.forcing
         weights = sum(parameter.numel() for parameter in model.parameters())
         facts = {"Emulator": f"{', '.join(model.inputs)} to {', '.join(model.outputs)}; {weights:,} weights"}
-        if isinstance(model, ReRouted):
+        if model.rerouted:
             pinned = {
                 name: f"{x:.6g}" if isinstance(x, float) else "a field" for name, x in model.reference.items()
             }
@@ -163,25 +159,12 @@ def _any_windows(model: Emulator, data: Trajectories) -> tuple[Windows, bool]:
         return spaced_windows(model, data, sample_size(data)), False
 
 
-def _settle_reference(model: ReRouted, windows: Windows, complete: bool, device: torch.device) -> None:
+def _settle_reference(model: Emulator, windows: Windows, complete: bool, device: torch.device) -> None:
     if complete:
         choose_reference(model, windows, device)
         model.check(windows.sample(2).batch(slice(None), device).first_inputs())
     for name in model.rerouted:
         model.pinned[name] = model.pinned[name].nan_to_num(windows.surveys[name].mean)
-
-
-@contextmanager
-def _trial_reference(model: Emulator) -> Iterator[None]:
-    """A reference that was "auto" is so again afterwards: the choice is still `finetune`'s."""
-    undecided = [name for name, value in getattr(model, "reference", {}).items() if isinstance(value, str)]
-    try:
-        yield
-    finally:
-        if isinstance(model, ReRouted) and undecided:
-            for name in undecided:
-                model.pinned[name] = torch.tensor(math.nan, dtype=torch.float64)
-            model.pathway_checked = False
 
 
 def _bounded(

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 import xarray as xr
 
-from sci_reroute.core.emulator import Bounds, Emulator
+from sci_reroute.core.bounds import Bounds
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.survey import survey
 from sci_reroute.data.trajectories import Trajectories
 from sci_reroute.engine.networks import build_network

@@ -35,6 +35,9 @@ from sci_reroute.trust import record
 from sci_reroute.trust.calibration import calibration_of
 from sci_reroute.trust.sampling import Sample, draw_sample, sample_size
 
+# A network that responds less like its pathway leans on a proxy, which training must be free to remove.
+LARGEST_GAP_HELD = 0.5
+
 
 def finetune(
     model: Emulator,
@@ -146,7 +149,8 @@ def finetune(
             from_elsewhere = record.KEY not in model.original.record
             model.record["layout"] = describe_layout(model, trajectories)
             _start(trainer, examined, sample, held_out, calibrate, adapting=updates > 0)
-            if hold is not False and from_elsewhere and not trainer.solved:
+            gap = model.record[record.KEY]["replay"].get("response_gap") or 0
+            if hold is not False and from_elsewhere and gap < LARGEST_GAP_HELD and not trainer.solved:
                 trainer.hold_old_behaviour()
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         if not trainer.solved:

@@ -11,8 +11,7 @@ import xarray as xr
 
 from sci_reroute.api.finetune import finetune
 from sci_reroute.api.what_if import what_if
-from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.data.intervention import Intervention
 from sci_reroute.data.layout import trajectories_for
 from sci_reroute.errors import ReRouteError, require_count
@@ -45,7 +44,8 @@ def sensitivity(
         refit: keywords for those calls of `finetune`, or False to leave the backbone as it is.
         query: other keywords of `what_if`.
     """
-    if not isinstance(model, ReRouted):
+    require_emulator(model)
+    if not model.rerouted:
         raise ReRouteError(
             f"Expected a ReRouted model, whose pathway can be scaled, found {type(model).__name__}."
         )

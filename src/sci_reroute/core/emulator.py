@@ -1,12 +1,13 @@
 """An emulator: a torch module that takes named fields one step forward."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Real
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from sci_reroute.core.bounds import Bounds, checked_bounds, clip
 from sci_reroute.core.channels import Channels, Statistics, channels_of
 from sci_reroute.core.correction import Posterior
 from sci_reroute.core.family import Family
@@ -24,7 +25,6 @@ MOST_HISTORY = 1000
 LARGEST_OFFSET = 300
 
 Constraint = Callable[[Fields, Fields, Fields, Fields], Fields]
-Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
 class Emulator(nn.Module):
@@ -81,14 +81,14 @@ class Emulator(nn.Module):
         self.state = tuple(name for name in self.inputs if name in self.outputs)
         self.drivers = tuple(name for name in self.inputs if name not in self.outputs)
         self.diagnostics = tuple(name for name in self.outputs if name not in self.inputs)
-        self.bounds = _checked_bounds({} if bounds is None else bounds, self.outputs)
+        self.bounds = checked_bounds({} if bounds is None else bounds, self.outputs)
         self.recurrent, self.warm_up = recurrent, warm_up
         self.memory = Memory(self.inputs, history, warm_up) if recurrent else None
         self.rerouted: tuple[str, ...] = ()
         self.pinned = Constants({})
         self.entry = "output"
         self.gains: dict[str, float] = {}
-        self.entry = "output"
+        self.pathway: Pathway | None = None
         self.posterior = Posterior()
         self.past: dict[str, int] = {}
         self.record = Record()
@@ -250,9 +250,7 @@ class Emulator(nn.Module):
         if self.constraint is not None:
             predicted = {**predicted, **self.constraint(predicted, before, prescribed, carry)}
         if self.bounds:
-            predicted = predicted | {
-                name: _clip(predicted[name], *ends) for name, ends in self.bounds.items()
-            }
+            predicted = predicted | {name: clip(predicted[name], *ends) for name, ends in self.bounds.items()}
         return predicted
 
     def pathway_at(self, fields: Fields, only: str | None = None) -> Fields:
@@ -262,6 +260,10 @@ class Emulator(nn.Module):
     def at_reference(self, fields: Fields) -> Fields:
         """`fields`, with each rerouted driver at its reference at all times."""
         return fields
+
+    def trying_references(self) -> AbstractContextManager[None]:
+        """A reference that is "auto" is so again afterwards, whatever it is set to meanwhile."""
+        return nullcontext()
 
     def increments(self, fields: Fields) -> Fields:
         """The increments that the step uses. Here there are none."""
@@ -339,32 +341,6 @@ def require_emulator(model: object) -> None:
             f"Expected an Emulator, found {type(model).__name__}. "
             "Wrap it with Emulator or Emulator.from_channels."
         )
-
-
-def _clip(values: Tensor, low: float | None, high: float | None) -> Tensor:
-    """The gradient passes straight through, so that training can lead a prediction back inside."""
-    clipped = values.detach().clamp(low, high)
-    return clipped + (values - values.detach()) if values.requires_grad else clipped
-
-
-def _checked_bounds(bounds: Any, outputs: Sequence[str]) -> dict[str, tuple[float | None, float | None]]:
-    if not isinstance(bounds, Mapping):
-        raise ReRouteError(f"Expected bounds to be a dict from output to (low, high), found {bounds!r:.80}.")
-    checked = {}
-    for name, ends in bounds.items():
-        if name not in outputs:
-            raise ReRouteError(f"bounds names {name!r}. Expected one of the outputs {list(outputs)}.")
-        given = (
-            [end for end in ends if end is not None] if isinstance(ends, Sequence) and len(ends) == 2 else []
-        )
-        numbers = given and all(isinstance(end, Real) and end == end for end in given)
-        if not numbers or given != sorted(set(given)):
-            raise ReRouteError(
-                f"Expected the bounds of {name!r} to be (low, high), with None for no limit, found {ends!r:.80}."
-            )
-        low, high = (None if end is None else float(end) for end in ends)
-        checked[name] = low, high
-    return checked
 
 
 def _names(names: Iterable[str], where: str) -> tuple[str, ...]:

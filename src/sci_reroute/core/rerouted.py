@@ -1,7 +1,8 @@
 """ReRoute (Yao et al., arXiv 2610.02252): pin a driver, and add its effect back through a known pathway."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
 import torch
@@ -11,7 +12,7 @@ from sci_reroute.core.emulator import Emulator, require_emulator
 from sci_reroute.core.fields import Constants, Fields, constant, fits, lagged, past_of
 from sci_reroute.core.formula import Between, Formula
 from sci_reroute.core.memory import AGE
-from sci_reroute.core.modules import copy_module
+from sci_reroute.core.modules import copy_module, precision_of
 from sci_reroute.core.pathway_checks import check_pathway
 from sci_reroute.core.pathways import BuiltIn, Pathway, add_fields
 from sci_reroute.errors import ReRouteError
@@ -37,6 +38,7 @@ class ReRouted(Emulator):
     """
 
     module: Emulator
+    pathway: Pathway
 
     def __init__(
         self, emulator: Emulator, reference: Mapping[str, Any], pathway: Pathway, entry: Entry = "output"
@@ -62,6 +64,7 @@ class ReRouted(Emulator):
         # Unequal gains treat the pathway as a sum over drivers: G = sum of gain_i * G(s_i alone).
         self.gains = dict.fromkeys(self.rerouted, 1.0)
         self.pathway_checked = False
+        self._learned_constraint = precision_of(emulator.original.constraint) is not None
         self._at_every_lag = entry == "input" and self.history > 1
         self.past = dict(emulator.past)
         for name, steps in pathway.past.items() if isinstance(pathway, BuiltIn) else ():
@@ -128,6 +131,9 @@ class ReRouted(Emulator):
         return predicted if correction is None else correction.added_to(predicted, self, fields)
 
     def constrain(self, predicted: Fields, before: Fields, prescribed: Fields, carry: Fields) -> Fields:
+        if self._learned_constraint:  # Weights could take the driver for a proxy there too.
+            before = self.at_reference(before)
+            prescribed = prescribed | {name: before[name] for name in self.rerouted if name in prescribed}
         return self.backbone.constrain(predicted, before, prescribed, carry)
 
     def increments(self, fields: Fields) -> Fields:
@@ -207,6 +213,15 @@ class ReRouted(Emulator):
         check_pathway(self.pathway, seen, self.reference_like(seen), self.pin, allowed, self.state)
         self.backbone.check(self.at_reference(fields))
         self.pathway_checked = True
+
+    @contextmanager
+    def trying_references(self) -> Iterator[None]:
+        undecided = [name for name in self.rerouted if self.pinned[name].isnan().any()]
+        try:
+            yield
+        finally:
+            for name in undecided:
+                self.pinned[name], self.pathway_checked = _reference_value(name, AUTO), False
 
     def check_range(self, driver: str, low: float, high: float) -> None:
         if isinstance(self.pathway, BuiltIn):

@@ -17,37 +17,20 @@ CANDIDATES, ROWS_PER_UPDATE, MOST_ROWS_COMPARED = 2048, 64, 1024
 MOST_INPUTS = 256
 NEAREST = 0.4  # An anchor's least distance from the data, as a root mean square of standard deviations.
 GOOD_LOSS = 0.1
-# Of the pathway's mean square. A network that responds less like the pathway leans on a proxy, which must go.
-MOST_MISMATCH = 0.25
 
 
 def is_worth_holding(loss: RolloutLoss, windows: Windows) -> bool:
-    """Whether the network already fits, and responds to each driver as its pathway does."""
-    model, stepper = windows.model, loss.stepper
-    if not can_hold(loss, windows):
-        return False
-    some = windows.sample(256)
-    if not model.rerouted:
-        return loss.mean(some) < GOOD_LOSS
-    with torch.no_grad():
-        fields = some.batch(slice(None), stepper.device).first_inputs()
-        pinned = model.at_reference(fields)
-        ours, own, unmoved = (
-            model.predict(fields),
-            model.backbone.predict(fields),
-            model.backbone.predict(pinned),
-        )
-    mismatch, effect = (_mean_square(ours, other, loss.scales) for other in (own, unmoved))
-    return bool(mismatch < MOST_MISMATCH * effect) and loss.mean(some) < GOOD_LOSS
-
-
-def can_hold(loss: RolloutLoss, windows: Windows) -> bool:
-    """Made-up inputs are plausible for a table's rows, and not for whole fields or sequences."""
+    """Whether the network already fits, and its inputs can be made up: a table's rows, not fields or sequences."""
     model = windows.model
     values = sum(math.prod(windows.data.shape(name)) for name in model.inputs if name not in model.rerouted)
-    return 0 < values * model.history <= MOST_INPUTS and not (
-        loss.stepper.stochastic or model.past or model.original.memory
-    )
+    if (
+        not 0 < values * model.history <= MOST_INPUTS
+        or loss.stepper.stochastic
+        or model.past
+        or model.original.memory
+    ):
+        return False
+    return loss.mean(windows.sample(256)) < GOOD_LOSS
 
 
 class Anchors:
@@ -94,8 +77,8 @@ def _round_the_data(windows: Windows, device: torch.device) -> tuple[Fields, Ten
     a, b = torch.rand(2, CANDIDATES, 1, generator=generator)
     z = x + a * (one - other) + b * spread * torch.randn(x.shape, generator=generator)
     varying = spread > 0
-    distances = torch.cdist(*((each - rows[0])[:, varying] / spread[varying] for each in (z, rows)))
-    far = distances.amin(1) > NEAREST * varying.sum().sqrt()
+    made_up, real = ((each - rows[0])[:, varying] / spread[varying] for each in (z, rows))
+    far = torch.cdist(made_up, real).amin(1) > NEAREST * varying.sum().sqrt()
     inputs = {key: values[:1].expand(CANDIDATES, *values.shape[1:]) for key, values in fields.items()}
     for key, part in zip(keys, z.split([fields[key][0].numel() for key in keys], 1), strict=True):
         inputs[key] = part.reshape(inputs[key].shape).to(inputs[key].dtype)

@@ -80,7 +80,7 @@ def restore_estimator(model: Emulator, weights: dict[str, Tensor]) -> None:
         skops, own = _skops(), module.estimator
         if not _is_fitted(module):
             made_up = np.random.default_rng(0).random((256, len(module.keys) + len(module.outputs)))
-            own = _fitted(own, *np.split(made_up, [len(module.keys)], axis=1), 0)
+            own = _fitted(own, made_up[:, : len(module.keys)], made_up[:, len(module.keys) :], 0)
         try:
             trusted = skops.get_untrusted_types(data=skops.dumps(own))
             module.estimator = skops.loads(weights.pop(ESTIMATOR).numpy().tobytes(), trusted=trusted)

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import json
+import warnings
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ from sci_reroute.engine.tensor_files import (
 from sci_reroute.errors import ReRouteError
 
 FORMAT = "sci-reroute model"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 # The file that each family saves in a folder, and the module whose `load` reads a file of that kind.
 FAMILY_FILES = {"model.tar": "sci_reroute.ace"}
@@ -88,12 +89,18 @@ def load(
         raise ReRouteError(f"{folder / MANIFEST} is damaged: {type(error).__name__}: {error}") from None
     restore_estimator(model, weights)
     assign_weights(model, weights)
+    if manifest["version"] == 1 and model.history > 1 and model.entry == "input":
+        warnings.warn(
+            f"{folder} was trained with its pathway at the latest lag alone, which gave wrong effects. The pathway "
+            "now enters at every lag, so fine-tune the model again before you use it.",
+            stacklevel=2,
+        )
     return model
 
 
 def describe(model: Emulator) -> dict[str, Any]:
     """Everything about a model but its tensors and its user's code."""
-    if isinstance(model, ReRouted):
+    if model.rerouted:
         return {
             "entry": model.entry,
             "gains": model.gains,
@@ -139,7 +146,7 @@ def _rebuild(
             raise ReRouteError("Expected no pathway=, since the saved model is not rerouted.")
         model = _rebuild_backbone(saved, weights, prefix, given)
     else:
-        if isinstance(given, ReRouted) and _depth(describe(given)) >= _depth(saved):
+        if isinstance(given, Emulator) and _depth(describe(given)) >= _depth(saved):
             given, pathway = given.backbone, pathway or (None if saved["pathway"] else given.pathway)
         backbone = _rebuild(saved["backbone"], weights, f"{prefix}module.", given, None)
         drivers = list(saved["gains"])
@@ -173,7 +180,7 @@ def _rebuild_backbone(
             )
         options = {key: value for key, value in step.items() if key != "constrained"}
         model = Emulator.from_channels(build_network(saved["network"]), **options)
-    elif not isinstance(given, Emulator) or isinstance(given, ReRouted):
+    elif not isinstance(given, Emulator) or given.rerouted:
         raise ReRouteError(f"Expected emulator= to be a plain Emulator, found {type(given).__name__}.")
     else:
         for key, found in _describe_step(given).items():

@@ -6,7 +6,6 @@ from typing import Any, Final
 import torch
 
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.networks import NETWORKS
 from sci_reroute.errors import ReRouteError
@@ -55,16 +54,16 @@ def before_training(
     record: Record = {"version": VERSION, "summary": summarise(sample), "skill": {}}
     scored = _scored(held_out, sample)
     # Once it has been trained, a rerouted model's backbone is no longer the pretrained emulator.
-    starting = model.backbone if isinstance(model, ReRouted) and earlier is None else model
+    starting = model.backbone if earlier is None else model
     record["replay"] = {"starting_errors": _starting_errors(starting, sample, held_out, device)}
-    if isinstance(model, ReRouted):
+    if model.rerouted:
         if earlier is None:
             record["skill"]["pretrained"] = one_step_errors(model.backbone, scored, device)
         elif earlier["summary"] == record["summary"] and "pretrained" in earlier["skill"]:
             record["skill"]["pretrained"] = earlier["skill"]["pretrained"]
     calibration.pathway.apply(model)
     record |= copy.deepcopy(calibration.findings)
-    if isinstance(model, ReRouted):
+    if model.rerouted:
         if earlier is None:
             record["replay"]["response_gap"] = response_gap(model, sample.windows, device)
         for name, gain in (earlier or {}).get("gains", {}).items():

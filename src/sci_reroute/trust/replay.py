@@ -20,6 +20,7 @@ from sci_reroute.trust.sampling import VALUES_PER_READ, evenly
 MOST_STEPS = 1000  # Of one run.
 MOST_VALUES = 2**21  # Over all runs, steps and cells, unless that leaves fewer than FEWEST_STEPS.
 FEWEST_STEPS = 32
+MOST_FIELDS = 2**18  # Over one run's steps. Each lag of a long history is a field, and costs time of its own.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _stretches(windows: Windows) -> tuple[Tensor, Tensor]:
     budget = max(
         FEWEST_STEPS, MOST_VALUES * (windows.horizon + windows.model.history) // windows.values_per_window
     )
-    longest = min(MOST_STEPS, budget)
+    longest = min(MOST_STEPS, budget, max(FEWEST_STEPS, MOST_FIELDS // len(windows.model.input_keys)))
     gaps = np.diff(time)
     begins = np.append(True, (np.diff(trajectory) != 0) | (gaps > windows.horizon) | (gaps < 1))
     part = (time - time[begins][np.cumsum(begins) - 1]) // longest

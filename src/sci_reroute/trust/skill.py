@@ -6,7 +6,6 @@ import torch
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields, past_of
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.noise import global_generators
 from sci_reroute.engine.preflight import tile_rows
@@ -30,7 +29,7 @@ def one_step_errors(model: Emulator, windows: Windows, device: torch.device) -> 
 
 
 @torch.no_grad()
-def response_gap(model: ReRouted, windows: Windows, device: torch.device) -> float | None:
+def response_gap(model: Emulator, windows: Windows, device: torch.device) -> float | None:
     """|dF - dR| / |dR|, where d is the change in a step when the rerouted drivers are taken from another window.
 
     F is the backbone with nothing pinned, R is the rerouted model, and outputs count in their own scales.
