@@ -35,8 +35,7 @@ from sci_reroute.trust import record
 from sci_reroute.trust.calibration import calibration_of
 from sci_reroute.trust.sampling import Sample, draw_sample, sample_size
 
-# A network that responds less like its pathway leans on a proxy, which training must be free to remove.
-LARGEST_GAP_HELD = 0.5
+LARGEST_PROXY_SHARE = 0.1  # Of the pathway's effect.
 
 
 def finetune(
@@ -149,8 +148,7 @@ def finetune(
             from_elsewhere = record.KEY not in model.original.record
             model.record["layout"] = describe_layout(model, trajectories)
             _start(trainer, examined, sample, held_out, calibrate, adapting=updates > 0)
-            gap = model.record[record.KEY]["replay"].get("response_gap") or 0
-            if hold is not False and from_elsewhere and gap < LARGEST_GAP_HELD and not trainer.solved:
+            if hold is not False and from_elsewhere and not (trainer.solved or _leans_on_a_proxy(model)):
                 trainer.hold_old_behaviour()
         ranks.barrier()  # Every rank has read the checkpoint before the leader writes another.
         if not trainer.solved:
@@ -205,6 +203,17 @@ def _start(
                 "worse than before, so the driver's effect would count twice. Pass the torch module itself to "
                 "Emulator, or use Emulator.from_function or Emulator.from_estimator."
             )
+
+
+def _leans_on_a_proxy(model: Emulator) -> bool:
+    """Whether the other inputs can supply much of the gap between the backbone's response and the pathway's.
+
+    Training must then be free to change the backbone everywhere.
+    """
+    found = model.record[record.KEY]
+    tangles = [each for name, each in found["summary"]["entanglement"].items() if name in model.rerouted]
+    explained = max([0, *(each["explained"] for each in tangles)])
+    return (found["replay"].get("response_gap") or 0) * explained**0.5 > LARGEST_PROXY_SHARE
 
 
 def _counts_twice(loss: RolloutLoss, windows: Windows) -> bool:

@@ -75,7 +75,9 @@ def sensitivity(
         if correction := model.posterior.correction:
             scaled.posterior.correction = correction.scaled(1 + error)
         if refitted:
-            finetune(scaled, data if training is None else training, **recipe | {"calibrate": False})
+            finetune(
+                scaled, data if training is None else training, **recipe | {"calibrate": False, "hold": False}
+            )
         return what_if(scaled, data, do, steps, **query).effect
 
     errors = np.linspace(-error, error, 2 * points + 1).round(12)

@@ -17,6 +17,7 @@ from sci_reroute.core.foreign import Corrected, Estimated, Foreign
 from sci_reroute.core.formula import Between
 from sci_reroute.core.memory import AGE, Memory
 from sci_reroute.core.modules import call_in_double
+from sci_reroute.core.pathways import Pathway
 from sci_reroute.core.record import Record
 from sci_reroute.errors import ReRouteError, require_count
 
