@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: cookbook-check demo test lint proofs climate-check install-check versions-check
+.PHONY: docs cookbook-check demo test lint proofs climate-check install-check versions-check
 
 demo: .venv/.base
 	$(BIN)/reroute demo
@@ -16,6 +16,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Runs the tutorials, and builds the manual into build/site.
+docs: .venv/.dev
+	$(INSTALL) ".[docs]"
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 proofs:
 	bash proofs/check.sh
