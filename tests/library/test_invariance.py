@@ -236,3 +236,26 @@ def test_cells_count_by_their_area():
         )
         rr.finetune(model, data, updates=150, lr=0.03, optimizer="adam", cell_weights=weights)
         assert model.module.level.item() == pytest.approx(expected.item(), abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["linear", "formula", "table"])
+def test_labelled_coefficients_references_and_statistics_are_aligned(kind, tmp_path):
+    """The grid is square, so an array on the wrong axis would fit."""
+    places = {"organ": ["gut", "blood"], "side": ["left", "right"]}
+    data = xr.Dataset({"x": ((*BOTH, *places), np.ones((1, 2, 2, 2))), "a": 0.0}, places)
+    k = xr.DataArray([3.0, 5.0], {"organ": ["blood", "gut"]})
+    pathway = {
+        "linear": rr.Linear("a", {"x": k}),
+        "formula": rr.Formula({"x": "k * (a - a_ref)"}, {"k": k}),
+        "table": rr.Table("a", [9, -9], {"x": xr.DataArray([9, -9], dims="a") * k}),
+    }[kind]
+    net = nn.Conv2d(2, 1, 1)
+    net.weight.data[:], net.bias.data[:] = 0, 1
+    emulator = rr.Emulator.from_channels(net, ["x", "a"], ["x"], {"x": 100 * k}, {"x": 10 * k})
+    model = rr.ReRouted(emulator, {"a": -k}, pathway)
+    expected = (110 * k + k * (1 + k)).broadcast_like(data.x[0, 0]).sel(places).transpose(*places)
+    np.testing.assert_allclose(rr.what_if(model, data, {"a": 1.0}).counterfactual["x"][0, 1], expected)
+    rr.save(model, tmp_path)
+    np.testing.assert_allclose(
+        rr.what_if(rr.load(tmp_path, emulator), data, {"a": 1.0}).counterfactual["x"][0, 1], expected
+    )

@@ -53,9 +53,11 @@ class Channels(nn.Module):
         zero, one = constant(0, "mean"), constant(1, "std")
         spreads = {name: spreads.get(name, one.clone()) for name in names}
         scales = {**spreads, **{name: changes[name] for name in changes if name in self.changed}}
-        self.mean = Constants({name: means.get(name, zero.clone()) for name in names})
-        self.std = Constants(spreads)
-        self.output_scale = Constants({name: scales[name].clone() for name in outputs})
+        self.mean = Constants({name: means.get(name, zero.clone()) for name in names}, mean)
+        self.std = Constants(spreads, std)
+        given = {name: (change_std if name in changes and name in self.changed else std) for name in outputs}
+        given = {name: each.get(name) for name, each in given.items() if isinstance(each, Mapping)}
+        self.output_scale = Constants({name: scales[name].clone() for name in outputs}, given)
         self.centred = any(value.any() for value in means.values())
 
     def forward(self, fields: Fields, *memory: Any) -> Any:

@@ -1,6 +1,6 @@
 """Fields: named tensors in physical units, each `(batch, *space)` with size 1 where it does not vary."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -51,10 +51,22 @@ def constant(value: Any, what: str) -> Tensor:
 
 
 class Constants(nn.Module):
-    """Named constants that move and are saved with a model. The names may be any text."""
+    """Named constants that move and are saved with a model. The names may be any text.
 
-    def __init__(self, values: dict[str, Tensor]) -> None:
+    Attributes:
+        labelled: for each that was `given` as a DataArray, that array with the values that are used. The data
+            layer puts these on the data's axes.
+    """
+
+    def __init__(self, values: dict[str, Tensor], given: Any = None) -> None:
         super().__init__()
+        self.labelled = {
+            name: given[name].copy(data=value.numpy().copy())
+            for name, value in values.items()
+            if isinstance(given, Mapping)
+            and getattr(given.get(name), "dims", None)
+            and given[name].shape == value.shape
+        }
         self.keys = {name: str(index) for index, name in enumerate(values)}
         for name, value in values.items():
             self.register_buffer(self.keys[name], value)
@@ -68,6 +80,11 @@ class Constants(nn.Module):
         return derived(key, lambda: torch.zeros_like(like) + self[name].to(like)).clone()
 
     def __setitem__(self, name: str, value: Tensor) -> None:
+        self.labelled.pop(name, None)
+        self.put(name, value)
+
+    def put(self, name: str, value: Tensor) -> None:
+        """The same constant, laid out in another way."""
         setattr(self, self.keys[name], value.to(self[name].device))
         if kept := _derived.get():
             kept.clear()

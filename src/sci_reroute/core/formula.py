@@ -62,7 +62,7 @@ class Formula(BuiltIn, kind="formula"):
         self.terms = {name: Expression(text) for name, text in where.items() if isinstance(text, str)}
         self.ranges = {name: found for name, value in where.items() if (found := _as_range(value))}
         plain = [name for name in where if name not in self.terms and name not in self.ranges]
-        self.constants = Constants({name: constant(where[name], repr(name)) for name in plain})
+        self.constants = Constants({name: constant(where[name], repr(name)) for name in plain}, where)
         self.quantiles = nn.ParameterList(torch.zeros((), dtype=torch.float64) for _ in self.ranges)
 
         # For each defined name, the inputs and references that it depends on, and how many steps back.

@@ -119,7 +119,9 @@ class Table(BuiltIn, kind="table"):
                     f"Expected the response of {name!r} to have {len(knots)} rows, one for each value of "
                     f"{driver!r}, found the shape {tuple(tables[name].shape)}."
                 )
-            tables[name] = tables[name][order]
+            tables.put(name, tables[name][order])
+            if name in tables.labelled:
+                tables.labelled[name] = tables.labelled[name][order.numpy()]
         self.register_buffer("values", knots[order])
         self.responses = tables
 
@@ -201,7 +203,9 @@ def add_fields(*summands: Mapping[str, Tensor]) -> Fields:
 def _constants(values: Mapping[str, Any], what: str) -> Constants:
     if not isinstance(values, Mapping):
         raise ReRouteError(f"Expected a dict from each affected variable to its {what}, found {values!r}.")
-    return Constants({name: constant(value, f"the {what} of {name!r}") for name, value in values.items()})
+    return Constants(
+        {name: constant(value, f"the {what} of {name!r}") for name, value in values.items()}, values
+    )
 
 
 def _times(coefficients: Constants, factor: Tensor) -> Fields:

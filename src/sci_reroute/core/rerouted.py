@@ -55,7 +55,9 @@ class ReRouted(Emulator):
         self.entry, self.family = entry, emulator.family
         self.backbone.posterior.draws = None  # They were for a model that saw the drivers.
         self.rerouted = tuple(reference)
-        self.pinned = Constants({name: _reference_value(name, value) for name, value in reference.items()})
+        self.pinned = Constants(
+            {name: _reference_value(name, value) for name, value in reference.items()}, reference
+        )
         if isinstance(
             pathway, nn.Module
         ):  # The pathway is known, so the backbone's training leaves it alone.

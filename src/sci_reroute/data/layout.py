@@ -5,13 +5,14 @@ import torch
 import xarray as xr
 
 from sci_reroute.core.emulator import Emulator, require_emulator
+from sci_reroute.core.fields import Constants
 from sci_reroute.core.modules import precision_of
 from sci_reroute.core.record import Layout
 from sci_reroute.data.masks import find_masks
-from sci_reroute.data.space import plain_labels, trained_order
+from sci_reroute.data.space import on_axes_of, plain_labels, trained_order
 from sci_reroute.data.time.steps import count_steps
 from sci_reroute.data.time.timeline import is_dated, require_trained_step
-from sci_reroute.data.trajectories import TIME, Trajectories
+from sci_reroute.data.trajectories import TIME, Trajectories, as_tensor
 from sci_reroute.errors import ReRouteError
 
 
@@ -33,6 +34,7 @@ def trajectories_for(model: Emulator, data: xr.Dataset, layout: Layout | None = 
         raise ReRouteError("delay and smooth need data over 'time', found no such dimension.")
     if layout:
         _conform(trajectories, layout)
+    _align_constants(model, trajectories)
     trajectories.masks = find_masks(model, trajectories, layout)
     return trajectories
 
@@ -84,6 +86,17 @@ def _is_offset(model: Emulator, trajectories: Trajectories) -> bool:
     """One starting state has no spread to go by, so the training data have a say too."""
     layout = model.record.get("layout")
     return bool(layout and layout.get("double")) or trajectories.has_offset
+
+
+def _align_constants(model: Emulator, data: Trajectories) -> None:
+    """Put each reference, coefficient and statistic that was given as a DataArray on the data's axes."""
+    for constants in (each for each in model.modules() if isinstance(each, Constants)):
+        for name, given in constants.labelled.items():
+            shared = [dim for dim in data.space if dim in given.dims]
+            others = [dim for dim in given.dims if dim not in shared]
+            if shared and all(given.sizes[dim] == data.data.sizes[dim] for dim in shared):
+                aligned = data.arranged(on_axes_of(given, name, data.data, data.space))
+                constants.put(name, as_tensor(aligned.variable, (*others, *data.space)).contiguous())
 
 
 def _conform(trajectories: Trajectories, trained: Layout) -> None:
