@@ -106,7 +106,8 @@ class _Step(nn.Module):
         super().__init__()
         self.model, self.masks, self.dtype = model, masks, fields[model.inputs[0]].dtype
         trial = _varied(fields, TRACED_ROWS)
-        first = _seeded(self.call, model, trial, carry := {})
+        carry: Fields = {}
+        first = _seeded(self.call, model, trial, carry)
         self.carried = {key: (value.shape[1:], value.dtype) for key, value in carry.items()}
         if clash := [key for key in (*carry, STARTED) if carry and key in fields | first]:
             raise ReRouteError(

@@ -97,7 +97,7 @@ def solve(
     allowed = np.where(np.isnan(given), np.maximum(usual, rounding).clip(min=1e-30), given)
     setting = problem.settings(search(problem.misses, scan, allowed, problem.home)[None]).isel({TRIAL: 0})
 
-    answer = what_if(model, data, problem.do | dict(setting.items()), steps, progress=False, **options)
+    answer = what_if(model, data, problem.do_with(setting), steps, progress=False, **options)
     goal = Goal(problem.ranges, problem.labelled(problem.wanted), problem.labelled(allowed), scan)
     solution = Solution(setting, answer, goal, problem.outcome)
     if warn and not solution.reached:
@@ -161,6 +161,9 @@ class _Problem:
         values = (self.low * (1 - points) + self.high * points).clip(self.low, self.high)
         return self.labelled(values, list(self.ranges), TRIAL)
 
+    def do_with(self, setting: xr.Dataset) -> dict[str, Any]:
+        return self.do | {name: setting[name] for name in self.ranges}
+
     def labelled(self, values: np.ndarray, names: list[str] | None = None, *dims: str) -> xr.Dataset:
         """From (*dims, problem, name). By default the names are the targets."""
         found = xr.Dataset(coords={TRAJECTORY: [0] if self.shared else self.trajectories.labels})
@@ -203,9 +206,9 @@ class _Problem:
         return found
 
     def _sweep(self, points: np.ndarray) -> Answer:
-        trials = dict(self.settings(points).assign_coords({TRIAL: np.arange(len(points))}).items())
+        trials = self.settings(points).assign_coords({TRIAL: np.arange(len(points))})
         kept: dict[str, Any] = {"variables": list(self.targets), "every": self.every, "progress": False}
-        return what_if(self.model, self.data, self.do | trials, self.steps, **kept, **self.options)
+        return what_if(self.model, self.data, self.do_with(trials), self.steps, **kept, **self.options)
 
     def _units(self, name: str) -> str | None:
         known = self.trajectories.arrays[name].attrs if name in self.trajectories.arrays else {}

@@ -71,8 +71,9 @@ def write_onnx(program: ExportedProgram, path: Path, description: Mapping[str, A
             program, input_names=inputs, output_names=outputs, optimize=False, verbose=False
         )
     assert converted is not None
-    for part in (*converted.model.graph.all_nodes(), converted.model.graph):  # Notes for debugging torch.
-        part.metadata_props.clear()
+    converted.model.graph.metadata_props.clear()  # Notes for debugging torch.
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.clear()
     for value in (*converted.model.graph.inputs, *converted.model.graph.outputs):
         if value.shape is not None:
             value.shape = type(value.shape)(["batch", *value.shape[1:]])

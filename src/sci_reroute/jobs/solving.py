@@ -45,7 +45,7 @@ class _Solved(Question):
         options |= {"shared": search.shared, "tolerance": search.tolerance, "points": search.points}
         others = {name: value for name, value in self.do.items() if name not in vary}
         self.solution = solve(model, self.data, vary, search.target, do=others, warn=False, **options)
-        self.do |= dict(self.solution.setting.items())
+        self.do |= {name: self.solution.setting[name] for name in vary}
         return self.solution
 
     def key(self) -> str:
