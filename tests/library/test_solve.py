@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
+from kinds import KINDS, runs
 from toys import KEEP, relaxation, relaxation_data
 
 import sci_reroute as rr
@@ -159,3 +160,14 @@ def test_another_driver_can_be_set_and_the_change_delayed():
 def test_refusals(change, message):
     with pytest.raises(rr.ReRouteError, match=message):
         rr.solve(relaxation(), relaxation_data(), **{"vary": {"b": (0, 1)}, "target": {"x": 1}} | change)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_emulator_is_solved(kind):
+    build, options = KINDS[kind]
+    torch.manual_seed(0)
+    model, data = build(True), runs(**options).isel(trajectory=[3, 15])
+    found = rr.solve(model, data, {"b": (-3, 3)}, {"x": 0.0})
+    assert found.reached
+    last = rr.what_if(model, data, {"b": found.setting["b"]}).counterfactual["x"].isel(time=-1)
+    np.testing.assert_allclose(last.mean(set(last.dims) - {"trajectory"}), 0, atol=1e-3)
