@@ -43,6 +43,15 @@ def analyse(
 
     Returns:
         The diagnostics and the global mean of each effect, with 95% intervals, as in `diagnostics.csv`.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> answers = rr.ace.what_if(model, "era5/", "doubled/", co2="2x", steps=4,
+        ...                          variables=["ULWRFtoa", "USWRFtoa"], report=False)
+        >>> diagnostics = rr.ace.analyse("doubled/", report=False)
+        >>> "effective radiative forcing" in set(diagnostics["quantity"])
+        True
     """
     folder = Path(folder)
     if missing := [name for name in (results.TIME_MEANS, results.SETTING) if not (folder / name).is_file()]:

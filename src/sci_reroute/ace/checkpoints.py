@@ -42,6 +42,12 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
             "allenai/ACE2-ERA5", followed by the file's name if there are several.
         ocean: "prescribed" or "slab", in place of the checkpoint's own.
         trust: allow a file that holds Python objects, and so can run any code.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> "global_mean_co2" in model.drivers
+        True
     """
     if (Path(source) / saving.MANIFEST).is_file():  # `rr.save`'s form for a pathway that is the user's code.
         raise ReRouteError(
@@ -73,7 +79,15 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
 
 
 def save(model: Emulator, path: str | PathLike[str]) -> None:
-    """Write one self-contained checkpoint in fme's format, with the pathway if `model` is rerouted."""
+    """Write one self-contained checkpoint in fme's format, with the pathway if `model` is rerouted.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> rr.ace.save(rr.ace.reroute(model, rr.ace.co2_pathway(model, form="standard")), "rerouted.tar")
+        >>> rr.ace.load("rerouted.tar").rerouted
+        ('global_mean_co2',)
+    """
     ace, path = ace_of(model), Path(path)
     step = step_of(model)
     if model is ace:  # Stock fme opens this one.

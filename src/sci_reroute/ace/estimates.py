@@ -76,6 +76,12 @@ def check(
         data: a run, or several. The what-if is on the first.
         scan: read all the training data, and not only the ends of each stretch. The forcing is always read.
         asked: the question, as for `what_if`. The other arguments are those of `finetune`, on one device.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> estimate = rr.ace.check(rr.ace.load("era5/"), "era5/", co2="2x", steps=4)
+        >>> estimate.rollout_seconds > 0
+        True
     """
     for name, count in (
         ("updates", updates),

@@ -55,6 +55,14 @@ def what_if(
 
     Returns:
         The answer of each model, "rerouted" or "baseline", as `open_results` gives them.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> answers = rr.ace.what_if(model, "era5/", "doubled/", co2="2x", steps=4,
+        ...                          variables=["TMP2m"], report=False)
+        >>> list(answers), "TMP2m" in answers["baseline"].effect
+        (['baseline'], True)
     """
     out, ranks = Path(out), Ranks()
     question = Question(

@@ -30,6 +30,15 @@ def finetune(
     Returns:
         The "training" and "validation" losses and the "climate_error" of a free run, by update.
         `.attrs["best_update"]` is the one that was kept.
+
+    Examples:
+        Two updates only show that it runs.
+
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> losses = rr.ace.finetune(model, "era5/", "run/", updates=2, progress=False)
+        >>> "validation" in losses, rr.ace.load("run/").outputs == model.outputs
+        (True, True)
     """
     step_of(model)  # Refuses a model that fme's files cannot hold.
     runs: Any = data

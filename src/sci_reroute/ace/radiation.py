@@ -48,6 +48,13 @@ def co2_pathway(
             and linear. "standard" is quadratic, from a table of a standard atmosphere, and needs neither
             data nor climt.
         samples: how many times, drawn from the whole record, make the mean state.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> pathway = rr.ace.co2_pathway(model, form="standard", reference="350 ppm")
+        >>> print(f"{pathway.reference:.6f} mol/mol")
+        0.000350 mol/mol
     """
     ace, driver = ace_of(model), co2_name(model)
     if form not in FORMS:
@@ -118,7 +125,14 @@ def mean_state(model: Emulator, data: Data | Sequence[Data] | None, samples: int
 
 
 def reroute(model: Emulator, pathway: Co2Pathway | str | PathLike[str]) -> ReRouted:
-    """A copy of `model` with CO2 pinned at the pathway's reference. `pathway` may be a file."""
+    """A copy of `model` with CO2 pinned at the pathway's reference. `pathway` may be a file.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> rr.ace.reroute(model, rr.ace.co2_pathway(model, form="standard")).rerouted
+        ('global_mean_co2',)
+    """
     if model.rerouted:
         raise ReRouteError("Expected a checkpoint to reroute, found one that has a pathway already.")
     ace = ace_of(model)
@@ -143,7 +157,15 @@ def reroute(model: Emulator, pathway: Co2Pathway | str | PathLike[str]) -> ReRou
 
 
 def write_pathway(pathway: Co2Pathway, path: str | PathLike[str]) -> None:
-    """As JSON. Only an earlier pathway is ever replaced."""
+    """As JSON. Only an earlier pathway is ever replaced.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> rr.ace.write_pathway(rr.ace.co2_pathway(model, form="standard"), "pathway.json")
+        >>> rr.ace.reroute(model, "pathway.json").rerouted
+        ('global_mean_co2',)
+    """
     path = Path(path)
     if path.exists():
         read_pathway(path)
@@ -152,6 +174,15 @@ def write_pathway(pathway: Co2Pathway, path: str | PathLike[str]) -> None:
 
 
 def read_pathway(path: str | PathLike[str]) -> Co2Pathway:
+    """Read what `write_pathway` wrote.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> rr.ace.write_pathway(rr.ace.co2_pathway(model, form="standard"), "pathway.json")
+        >>> rr.ace.read_pathway("pathway.json").made_for["form"]
+        'standard'
+    """
     try:
         saved = json.loads(Path(path).read_bytes())
         if saved.pop("format") != FORMAT or saved["kind"] != Co2Pathway.kind:

@@ -31,6 +31,12 @@ def open_data(model: Emulator, data: Data) -> xr.Dataset:
 
     `data` is a Dataset, a netCDF file, a folder of them that follow each other in time, or a zarr store,
     here or at a URL. Of the folder of one of Ai2's repositories, it is the training data.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> rr.ace.open_data(model, "era5/")["TMP2m"].dims
+        ('time', 'lat', 'lon')
     """
     data = hub.folder_in(data, hub.TRAINING, hub.FORCING)
     opened = data if isinstance(data, xr.Dataset) else open_trajectories(data, join="time")
@@ -76,6 +82,13 @@ def rollout_data(
             hour means the first time on it, and every state with that time is started.
         steps: by default, until the forcing ends.
         repeat_years: such as "2001-2010". From the first of these years on, the forcing cycles through them.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> data = rr.ace.rollout_data(model, "era5/", starts="1940-01-01", steps=4)
+        >>> rr.what_if(model, data, {"global_mean_co2": "700 ppm"}).effect.sizes["time"]
+        5
     """
     starts = [starts] if isinstance(starts, str) else starts
     if initial is None and (folder := hub.folder_in(data, hub.INITIAL, hub.TRAINING)) is not data:

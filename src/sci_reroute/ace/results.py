@@ -38,7 +38,16 @@ CAUTION = (
 
 
 def open_results(folder: str | PathLike[str]) -> dict[str, Answer]:
-    """Each model's answer, lazily, with the ranks' parts joined."""
+    """Each model's answer, lazily, with the ranks' parts joined.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> answers = rr.ace.what_if(model, "era5/", "doubled/", co2="2x", steps=4,
+        ...                          variables=["TMP2m"], report=False)
+        >>> rr.ace.open_results("doubled/")["baseline"].effect["TMP2m"].dims[-2:]
+        ('lat', 'lon')
+    """
     folder = Path(folder)
     question = read_settings(folder / QUESTION)
     split, count = question["split over ranks"]

@@ -32,6 +32,14 @@ def score(
         truth: a run, or a list of runs. Each start is scored against the one that covers it and begins last.
         run: "factual" or a scenario. By default the scenario, if there is one.
         variables: by default, all that the what-if kept.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> model = rr.ace.load("era5/")
+        >>> answers = rr.ace.what_if(model, "era5/", "factual/", starts="1940-01-01", steps=4,
+        ...                          variables=["TMP2m"], report=False)
+        >>> rr.ace.score("factual/", truth="era5/")["baseline"].member_wise > 0
+        True
     """
     path = Path(results) / TIME_MEANS
     if not path.is_file():

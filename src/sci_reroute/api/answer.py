@@ -25,6 +25,15 @@ class Answer:
         factual: the rollout under the data's own drivers. A sweep shares one, so this is a view of it.
         counterfactual: the rollout under the intervention, on the same noise.
         measurements: the outputs in the data that were asked about, for the report. No file keeps them.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> answer = rr.what_if(room.model(), room.days(3), {"heater": lambda kW: kW + 1})
+        >>> answer.effect["T"].dims, answer.interval["T"].sizes["bound"]
+        (('trajectory', 'time'), 2)
+        >>> answer.assessment.verdict
+        'use with care'
     """
 
     measurements: xr.Dataset | None = None
@@ -62,7 +71,16 @@ class Answer:
         return self.interval_of(lambda effect: effect)
 
     def interval_of(self, reduce: Callable[[xr.Dataset], xr.Dataset]) -> xr.Dataset | None:
-        """The 90% interval of a function of the effect, such as `lambda effect: effect.mean("trajectory")`."""
+        """The 90% interval of a function of the effect, such as `lambda effect: effect.mean("trajectory")`.
+
+        Examples:
+            >>> import sci_reroute as rr
+            >>> from sci_reroute.systems import room
+            >>> answer = rr.what_if(room.model(), room.days(3), {"heater": lambda kW: kW + 1})
+            >>> low, high = answer.interval_of(lambda effect: effect.mean())["T"].values
+            >>> print(0 < low < answer.effect["T"].mean().item() < high)
+            True
+        """
         if self._interval is None or self.counterfactual.nbytes > MOST_BYTES:
             return None
         return self._interval(self.effect, reduce)
@@ -104,6 +122,13 @@ class Answer:
             provenance: more facts by label.
             tables: DataFrames by heading, to show under the verdict.
             measurements: to plot beside the factual run. By default, those in the data that were asked about.
+
+        Examples:
+            >>> import sci_reroute as rr
+            >>> from sci_reroute.systems import room
+            >>> answer = rr.what_if(room.model(), room.days(3), {"heater": lambda kW: kW + 1})
+            >>> print(answer.report("warmer.html", title="One more kilowatt"))
+            warmer.html
         """
         from sci_reroute.report.page import render_page  # matplotlib takes a second to import.
 
@@ -152,7 +177,15 @@ def _in_order(results: xr.Dataset) -> xr.Dataset:
 
 
 def open_answer(path: str | PathLike[str]) -> Answer:
-    """Open what `what_if(..., out=path)` wrote, lazily. A run that stopped early opens as far as it got."""
+    """Open what `what_if(..., out=path)` wrote, lazily. A run that stopped early opens as far as it got.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> answer = rr.what_if(room.model(), room.days(3), {"heater": "2 kW"}, out="steady.nc")
+        >>> rr.open_answer("steady.nc").effect["T"].shape
+        (3, 25)
+    """
     return stored_answer(*open_results(Path(path)))
 
 

@@ -43,6 +43,13 @@ def assess(
 
     The query is judged against the summary of the training data that `finetune` stored. A model with none is
     judged against `data`, where its gain is estimated but not applied. The model is left as it was.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> assessment = rr.assess(room.model(), room.days(), {"heater": 9.0})
+        >>> assessment.support, assessment.entanglement["heater"].proxies["outdoor"]
+        ('extrapolated', 1.0)
     """
     trajectories = trajectories_for(model, data)
     stepless = steps is None and trajectories.length <= model.origin + model.lead

@@ -39,6 +39,13 @@ def new_emulator(
         network: "polynomial", "mlp" (options `width`, `layers`), or "fno" (also `modes`, `channel_mlp`,
             `positional`). By default the FNO where the data are on a grid, the polynomial for small data
             unless options are given, and otherwise the MLP.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> emulator = rr.new_emulator(room.days(), inputs=["T", "outdoor", "heater"], outputs=["T"])
+        >>> emulator.state, emulator.drivers
+        (('T',), ('outdoor', 'heater'))
     """
     require_count(seed, "seed", least=0)
     require_count(history, "history")

@@ -53,7 +53,7 @@ def export(
         The `inputs` and `outputs` with their shapes, types and units, and the axes of `space`. The file holds
         the same, as JSON under "reroute.json".
 
-    Example:
+    Examples:
         >>> import sci_reroute as rr, tempfile, torch, xarray as xr
         >>> tank = rr.Emulator(lambda f: {"level": 0.5 * f["level"] + f["inflow"]}, ["level", "inflow"], ["level"])
         >>> with tempfile.TemporaryDirectory() as folder:

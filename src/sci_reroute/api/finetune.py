@@ -94,6 +94,16 @@ def finetune(
 
     Returns:
         The training and validation losses, by update. `.attrs["best_update"]` is the one that was kept.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> data = room.days()
+        >>> emulator = rr.new_emulator(data, ["T", "outdoor", "heater"], ["T"])
+        >>> model = rr.ReRouted(emulator, {"heater": 3.0}, rr.Linear("heater", {"T": 0.5}))
+        >>> losses = rr.finetune(model, data)
+        >>> rr.assess(model, data).replay.errors["T"] < 0.1  # In kelvin, on held-out days.
+        True
     """
     arguments = dict(locals())
     require_emulator(model)

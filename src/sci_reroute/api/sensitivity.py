@@ -43,6 +43,13 @@ def sensitivity(
         training: the factual data to refit on. By default `data`, if it has the size of the training data.
         refit: keywords for those calls of `finetune`, or False to leave the backbone as it is.
         query: other keywords of `what_if`.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> found = rr.sensitivity(room.model(), room.days(), {"heater": lambda kW: kW + 1}, error=0.3, points=1)
+        >>> print(found.band["T"].sel(time=24).mean("trajectory").values.round())
+        [3. 6.]
     """
     require_emulator(model)
     if not model.rerouted:

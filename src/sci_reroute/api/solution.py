@@ -32,6 +32,13 @@ class Solution:
         answer: the what-if at that setting, with its `assessment`.
         outcome: what each targeted output comes to there.
         reached: whether every target was reached, on every trajectory. `reached_by` says on which.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> found = rr.solve(room.model(), room.days(1), vary={"heater": (0, 8)}, target={"T": "21 degC"})
+        >>> found.reached, round(found.outcome["T"].item(), 1), found.verdict
+        (True, 21.0, 'use with care')
     """
 
     def __init__(

@@ -72,7 +72,7 @@ def solve(
         warn: log a warning if the target is not reached.
         cell_weights: for the mean over space, as in `evaluate`. The other keywords are those of `what_if`.
 
-    Example:
+    Examples:
         >>> import sci_reroute as rr, xarray as xr
         >>> tank = rr.Emulator(lambda f: {"level": 0.5 * f["level"] + f["inflow"]}, ["level", "inflow"], ["level"])
         >>> data = xr.Dataset({"level": 0.0, "inflow": 1.0})

@@ -74,6 +74,15 @@ def what_if(
         batch_size: rows given to the emulator at once. It changes rounding alone.
         precision: for `accelerate`. None runs the emulator exactly as it was written.
         compile: whether to compile the step. By default, only where the job is long enough to gain.
+
+    Examples:
+        A room in which the heater gives 1 kW more is, after a day, about 4.5 K warmer.
+
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> answer = rr.what_if(room.model(), room.days(3), {"heater": lambda kW: kW + 1})
+        >>> print(answer.effect["T"].sel(time=24).values.round(1))
+        [4.5 4.5 4.5]
     """
     trajectories = trajectories_for(model, data)
     names = _kept_outputs(model, variables)
@@ -130,6 +139,13 @@ def evaluate(
     Missing values are left out. `metric` is "rmse", "mae" or "bias", over space and, unless
     `per_trajectory`, over trajectories. With `members`, the ensemble mean is scored. `cell_weights` is a
     DataArray over space. By default it is the area on a latitude, and `cell_weights=1` counts all cells alike.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> error = rr.evaluate(room.model(), room.days(5, seed=1), metric="mae")
+        >>> error["T"].sizes["time"], error["T"].max().item() < 0.1
+        (25, True)
     """
     trajectories = trajectories_for(model, data)
     forcing = Forcing(model, trajectories, steps=steps, ragged=True)

@@ -51,6 +51,16 @@ class Emulator(nn.Module):
         posterior: what `finetune` added to the pathway, and the doubt that is left.
         past: for each input that the step remembers beyond its `history`, how many steps back.
         input_keys: all the fields that the step takes.
+
+    Examples:
+        >>> import sci_reroute as rr, torch
+        >>> def step(now):
+        ...     return {"level": 0.5 * now["level"] + now["inflow"]}
+        >>> tank = rr.Emulator(step, inputs=["level", "inflow"], outputs=["level"])
+        >>> tank.state, tank.drivers
+        (('level',), ('inflow',))
+        >>> tank({"level": torch.tensor([4.0]), "inflow": torch.tensor([1.0])})
+        {'level': tensor([3.])}
     """
 
     family: Family | None = None
@@ -126,6 +136,13 @@ class Emulator(nn.Module):
         becomes x + change_std * n instead, where `change_std` defaults to `std`. The statistics map names to
         numbers or arrays. With `history`, the channels hold all inputs at the oldest time first.
         Other keywords are those of `Emulator`.
+
+        Examples:
+            >>> import sci_reroute as rr, torch
+            >>> net = torch.nn.Conv1d(2, 1, kernel_size=3, padding=1)
+            >>> emulator = rr.Emulator.from_channels(net, ["u", "D"], ["u"], std={"u": 2.0, "D": 0.01}, residual=True)
+            >>> emulator({"u": torch.zeros(5, 64), "D": torch.zeros(5, 1)})["u"].shape
+            torch.Size([5, 64])
         """
         inputs, outputs = _names(inputs, "inputs"), _names(outputs, "outputs")
         require_count(history, "history", most=MOST_HISTORY)
@@ -143,9 +160,11 @@ class Emulator(nn.Module):
 
         It stays frozen, and `finetune` trains a small correction beside it. Keywords are those of `Emulator`.
 
-        >>> decay = Emulator.from_function(lambda fields: {"x": 0.5 * fields["x"]}, ["x"], ["x"])
-        >>> decay({"x": torch.tensor([4.0])})
-        {'x': tensor([2.])}
+        Examples:
+            >>> import sci_reroute as rr, torch
+            >>> decay = rr.Emulator.from_function(lambda fields: {"x": 0.5 * fields["x"]}, ["x"], ["x"])
+            >>> decay({"x": torch.tensor([4.0])})
+            {'x': tensor([2.])}
         """
         inputs, outputs = _names(inputs, "inputs"), _names(outputs, "outputs")
         keys = list(channels_of(inputs, step.get("history", 1)))
@@ -160,10 +179,12 @@ class Emulator(nn.Module):
         Its columns are in the order of the names, and each cell of a field is a row. With `residual` it predicts
         a state's change, which suits trees. Other keywords are those of `Emulator`.
 
-        >>> from sklearn.linear_model import LinearRegression
-        >>> doubling = Emulator.from_estimator(LinearRegression().fit([[0], [1]], [0, 2]), ["s"], ["y"])
-        >>> doubling({"s": torch.tensor([4.0])})
-        {'y': tensor([8.])}
+        Examples:
+            >>> import sci_reroute as rr, torch
+            >>> from sklearn.linear_model import LinearRegression
+            >>> doubling = rr.Emulator.from_estimator(LinearRegression().fit([[0], [1]], [0, 2]), ["s"], ["y"])
+            >>> doubling({"s": torch.tensor([4.0])})
+            {'y': tensor([8.])}
         """
         inputs, outputs = _names(inputs, "inputs"), _names(outputs, "outputs")
         keys = list(channels_of(inputs, step.get("history", 1)))

@@ -22,7 +22,14 @@ _PI = torch.tensor(torch.pi, dtype=torch.float64)
 
 @dataclass(frozen=True)
 class Between:
-    """A coefficient that is known only roughly: `where={"k": Between(0.01, 0.03)}`."""
+    """A coefficient that is known only roughly: `where={"k": Between(0.01, 0.03)}`.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> heating = rr.Formula({"T": "(heater - heater_ref) / C"}, where={"C": rr.Between(1.5, 2.5)})
+        >>> heating.coefficients()["C"].item()  # The middle, until `finetune` fits it.
+        2.0
+    """
 
     low: float
     high: float
@@ -40,8 +47,6 @@ class Between:
 class Formula(BuiltIn, kind="formula"):
     """increment = a formula of the inputs, in which `T_ref` is the reference of the driver `T`.
 
-        Formula({"power": "gamma * G * (T - T_ref)"}, where={"gamma": -2e-4})
-
     Args:
         increments: each affected variable's change in one step, which must be zero at the reference.
         where: further names. Each is a number, a `Between`, an array over space, or a formula of the inputs
@@ -52,6 +57,12 @@ class Formula(BuiltIn, kind="formula"):
         variables: all the inputs that the formulas read.
         ranges: the names that are `Between`.
         quantiles: the z of each, in that order. It starts at 0, the middle of the range.
+
+    Examples:
+        >>> import sci_reroute as rr, torch
+        >>> derating = rr.Formula({"power": "gamma * G * (T - T_ref)"}, where={"gamma": -2e-4})
+        >>> derating({"G": torch.tensor([1000.0]), "T": torch.tensor([65.0])}, {"T": torch.tensor([25.0])})
+        {'power': tensor([-8.])}
     """
 
     def __init__(self, increments: Mapping[str, str], where: Mapping[str, Any] | None = None) -> None:

@@ -58,7 +58,14 @@ class BuiltIn(nn.Module):
 
 
 class Linear(BuiltIn, kind="linear"):
-    """increment = coefficient * (s - s0), for each variable in `coefficients`."""
+    """increment = coefficient * (s - s0), for each variable in `coefficients`.
+
+    Examples:
+        >>> import sci_reroute as rr, torch
+        >>> heating = rr.Linear("heater", {"T": 0.5})
+        >>> heating({"heater": torch.tensor([3.0, 5.0])}, {"heater": torch.tensor(3.0)})
+        {'T': tensor([0., 1.])}
+    """
 
     def __init__(self, driver: str, coefficients: Mapping[str, Any]) -> None:
         super().__init__()
@@ -74,7 +81,14 @@ class Linear(BuiltIn, kind="linear"):
 
 
 class LogRatio(BuiltIn, kind="log-ratio"):
-    """increment = coefficient * L + quadratic * L^2, where L = ln(s / s0)."""
+    """increment = coefficient * L + quadratic * L^2, where L = ln(s / s0).
+
+    Examples:
+        >>> import sci_reroute as rr, torch
+        >>> forcing = rr.LogRatio("co2", {"flux": 5.35})
+        >>> forcing({"co2": torch.tensor([280.0, 560.0])}, {"co2": torch.tensor(280.0)})
+        {'flux': tensor([0.0000, 3.7083])}
+    """
 
     def __init__(
         self, driver: str, coefficients: Mapping[str, Any], quadratic: Mapping[str, Any] | None = None
@@ -102,6 +116,12 @@ class Table(BuiltIn, kind="table"):
     """increment = R(s) - R(s0), where R is linear between the rows of a table.
 
     `responses` gives each variable's R at `values`, as an array `(value, *space)`.
+
+    Examples:
+        >>> import sci_reroute as rr, torch
+        >>> valve = rr.Table("opening", [0.0, 0.5, 1.0], {"level": [0.0, 4.0, 5.0]})
+        >>> valve({"opening": torch.tensor([0.25, 1.0])}, {"opening": torch.tensor([0.5, 0.5])})
+        {'level': tensor([-2.,  1.])}
     """
 
     values: Tensor

@@ -35,6 +35,15 @@ class ReRouted(Emulator):
             choice to `finetune`.
         pathway: `(fields, reference) -> increments`, which is zero at the reference. The fields hold the
             emulator's history too, except with `entry="input"`, where each lag is a row of the batch.
+
+    Examples:
+        This emulator ignores its inflow. The pathway supplies the 2 by which that exceeds its reference.
+
+        >>> import sci_reroute as rr, torch
+        >>> tank = rr.Emulator(lambda now: {"level": now["level"] / 2}, ["level", "inflow"], ["level"])
+        >>> model = rr.ReRouted(tank, {"inflow": 1.0}, rr.Linear("inflow", {"level": 1.0}))
+        >>> model({"level": torch.tensor([4.0]), "inflow": torch.tensor([3.0])})
+        {'level': tensor([4.])}
     """
 
     module: Emulator

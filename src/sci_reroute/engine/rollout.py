@@ -41,7 +41,15 @@ class Chunk:
 
 
 class BlowUp(ReRouteError):
-    """A rollout stopped being finite, or ran away. Everything before that step has been passed on."""
+    """A rollout stopped being finite, or ran away. Everything before that step has been passed on.
+
+    Examples:
+        >>> import sci_reroute as rr, xarray as xr
+        >>> unstable = rr.Emulator(lambda now: {"x": now["x"] ** 2}, ["x"], ["x"])
+        >>> rr.what_if(unstable, xr.Dataset({"x": 2.0}), steps=20)
+        Traceback (most recent call last):
+        sci_reroute.engine.rollout.BlowUp: ...
+    """
 
 
 class Rollout:

@@ -37,7 +37,15 @@ FAMILY_FILES = {"model.tar": "sci_reroute.ace"}
 
 
 def save(model: Emulator, folder: str | PathLike[str]) -> None:
-    """Write `model` into `folder`, in place of any model saved there. A kill leaves the old one or the new."""
+    """Write `model` into `folder`, in place of any model saved there. A kill leaves the old one or the new.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> rr.save(room.model(), "room-model")
+        >>> rr.load("room-model").reference
+        {'heater': 3.0}
+    """
     if not isinstance(model, Emulator):
         raise ReRouteError(f"Expected an Emulator to save, found {type(model).__name__}.")
     folder = Path(folder)
@@ -66,6 +74,15 @@ def load(
     Built-in networks and pathways are rebuilt from the manifest. Pass any other in: `emulator` gives the
     architecture, and is copied rather than changed. Weights, normalisation, reference and gains are the
     saved ones.
+
+    Examples:
+        >>> import sci_reroute as rr, torch
+        >>> emulator = rr.Emulator.from_channels(torch.nn.Linear(2, 1), ["T", "heater"], ["T"])
+        >>> def heating(fields, reference):
+        ...     return {"T": 0.5 * (fields["heater"] - reference["heater"])}
+        >>> rr.save(rr.ReRouted(emulator, {"heater": 3.0}, heating), "mine")
+        >>> rr.load("mine", emulator=emulator, pathway=heating).reference
+        {'heater': 3.0}
     """
     folder = Path(folder)
     for name, module in FAMILY_FILES.items() if not (folder / MANIFEST).exists() else ():

@@ -24,6 +24,13 @@ def accelerate(module: M, precision: Precision = "default") -> M:
 
     `precision="half"` runs an SFNO's blocks in float16, or bfloat16 while gradients are on. A
     module that was accelerated with it keeps it.
+
+    Examples:
+        >>> import sci_reroute as rr, torch
+        >>> from neuralop.models import FNO
+        >>> net, x = FNO(n_modes=(8, 8), in_channels=2, out_channels=1, hidden_channels=8), torch.rand(4, 2, 32, 32)
+        >>> torch.allclose(rr.accelerate(net)(x), net(x), atol=1e-5)
+        True
     """
     if precision not in get_args(Precision):
         raise ReRouteError(f"precision must be 'default' or 'half', but it is {precision!r}.")

@@ -37,6 +37,12 @@ class Assessment:
         skill: the one-step error on factual data, by stage and output.
         replay: free-run errors against held-out measurements, or None before fine-tuning.
         terms, coefficients: what the fit added to the pathway, and made of each coefficient given as a range.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from sci_reroute.systems import room
+        >>> print(rr.assess(room.model(), room.days(), {"heater": 9.0}).headline)
+        Use with care: heater = 9 kW goes beyond the training data ...
     """
 
     support: str = UNKNOWN

@@ -36,6 +36,13 @@ class Comparison:
 
     `distances` is indexed by run and statistic. It has `distance`, `low` and `high`; and `change`,
     `change_low` and `change_high` for the distance minus that of the first run after the reference.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> runs = {"ERA5": cyclones.read_tracks("era5.csv"), "ACE2": cyclones.read_tracks("ace2.csv")}
+        >>> storms = cyclones.compare(runs, resamples=200).distances.loc[("ACE2", "storms")]
+        >>> print(storms["low"] <= storms["high"])
+        True
     """
 
     runs: dict[str, Climatology]
@@ -117,6 +124,12 @@ def compare(
     Members are pooled. A table with several arms or sweep values gives a run for each, named "name: run".
     `years` is the first and last year to count, for all runs or by name. By default each run's own whole
     years count.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> runs = {"ERA5": cyclones.read_tracks("era5.csv"), "ACE2": cyclones.read_tracks("ace2.csv")}
+        >>> print(cyclones.compare(runs, reference="ERA5", resamples=200))
+        Storms a year...
     """
     spans = _spans(runs, years)
     climates = {}
@@ -148,7 +161,14 @@ def compare(
 
 
 def pool(members: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One run from tables that each hold some of its members or years."""
+    """One run from tables that each hold some of its members or years.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> members = [cyclones.read_tracks("era5.csv"), cyclones.read_tracks("ace2.csv")]
+        >>> len(cyclones.pool(members)) == len(members[0]) + len(members[1])
+        True
+    """
     numbered, count = [], 0
     for table in members:
         labels = [label for label in ENSEMBLE if label in table]

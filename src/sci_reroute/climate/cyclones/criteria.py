@@ -28,6 +28,12 @@ class Criteria:
     more frequent data is thinned, so that `min_points` keeps its meaning.
 
     A test is switched off by 0, or for `max_height` by infinity, and its variable is then not needed.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> anywhere = cyclones.Criteria(max_latitude=90)
+        >>> cyclones.track("run.nc", anywhere)["track_id"].nunique()
+        4
     """
 
     merge_distance: float = 6.0

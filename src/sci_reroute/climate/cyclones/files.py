@@ -71,6 +71,12 @@ def track(
 
     The sources make up one run between them. They may split it by time and by variable, in any order.
     `surface` is one more, of which only the surface height is used. `variables` is as in `Tracker`.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> tracks = cyclones.track("run.nc")
+        >>> tracks["track_id"].nunique()
+        3
     """
     return stitch(find_candidates(sources, criteria, surface=surface, variables=variables), criteria)
 
@@ -82,7 +88,14 @@ def find_candidates(
     surface: Source | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> list[Candidates]:
-    """The first half of `track`: the candidates of each arm and member."""
+    """The first half of `track`: the candidates of each arm and member.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> (candidates,) = cyclones.find_candidates("run.nc")
+        >>> len(candidates.dates)
+        14
+    """
     tracker = Tracker(criteria, variables=variables)
     sources = [sources] if isinstance(sources, str | Path | xr.Dataset) else list(sources)
     if not sources:

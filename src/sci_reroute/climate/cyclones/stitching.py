@@ -25,6 +25,12 @@ class Candidates:
 
     `dates` has a row of (year, month, day, hour) for every step in order, with or without candidates.
     `counts` says how many of `points` belong to each.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> (candidates,) = cyclones.find_candidates("run.nc")
+        >>> candidates.dates[0].tolist()
+        [2004, 2, 27, 0]
     """
 
     dates: np.ndarray
@@ -47,6 +53,11 @@ def stitch(candidates: Candidates | Iterable[Candidates], criteria: Criteria | N
 
     The columns are the series' labels, `track_id`, `year`, `month`, `day`, `hour`, `i`, `j`, `lon`, `lat`,
     `slp` (Pa), `wind` (m/s) and `zs` (m). A `run` column names the climate where labels tell several apart.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> cyclones.stitch(cyclones.find_candidates("run.nc"))["track_id"].nunique()
+        3
     """
     every = [candidates] if isinstance(candidates, Candidates) else list(candidates)
     tables, names, n_tracks = [], dict[str, Any](), 0

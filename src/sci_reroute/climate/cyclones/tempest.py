@@ -37,6 +37,12 @@ def read_candidates(
 
     `columns` names what follows lon and lat, if that is not slp, wind and zs; other names are passed over.
     The files do not say their `calendar`, so by default it is the one in which their steps are even.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> paths = cyclones.write_candidates(cyclones.find_candidates("run.nc"), "nodes.txt")
+        >>> cyclones.stitch(cyclones.read_candidates(paths))["track_id"].nunique()
+        3
     """
     steps: dict[tuple[int, ...], bytes] = {}
     for path in [paths] if isinstance(paths, str | Path) else paths:
@@ -131,7 +137,14 @@ def check_values(points: np.ndarray | pd.DataFrame, path: str | Path) -> None:
 
 
 def write_candidates(candidates: Candidates | Sequence[Candidates], path: str | Path) -> list[Path]:
-    """Writes DetectNodes' format, in one file for each series, and returns their paths."""
+    """Writes DetectNodes' format, in one file for each series, and returns their paths.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> paths = cyclones.write_candidates(cyclones.find_candidates("run.nc"), "nodes.txt")
+        >>> [path.name for path in paths]
+        ['nodes.txt']
+    """
     every = [candidates] if isinstance(candidates, Candidates) else candidates
     paths = series_paths(path, [series.labels for series in every])
     for series, target in zip(every, paths, strict=True):

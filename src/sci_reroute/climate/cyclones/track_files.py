@@ -19,7 +19,13 @@ LIMITS = {"year": (0, 999_999), "month": (1, 12), "day": (1, 31), "hour": (0, 23
 
 
 def write_tracks(tracks: pd.DataFrame, path: str | Path) -> list[Path]:
-    """Writes a `.csv` with every series, or else a text file for each series. Returns the paths."""
+    """Writes a `.csv` with every series, or else a text file for each series. Returns the paths.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> [path.name for path in cyclones.write_tracks(cyclones.track("run.nc"), "tracks.csv")]
+        ['tracks.csv']
+    """
     if _is_csv(path):
         # huracanpy takes dates of other calendars, such as 30 February, only from a `time` column.
         write_csv(tracks.assign(time=[*map(date_text, tracks[DATE].to_numpy().tolist())]), Path(path))
@@ -46,7 +52,13 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def read_tracks(path: str | Path, *, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """Reads what `write_tracks` or StitchNodes wrote. `columns` is as in `read_candidates`."""
+    """Reads what `write_tracks` or StitchNodes wrote. `columns` is as in `read_candidates`.
+
+    Examples:
+        >>> from sci_reroute.climate import cyclones
+        >>> {"track_id", "lat", "lon", "wind"} <= set(cyclones.read_tracks("era5.csv"))
+        True
+    """
     return _read_csv(path) if _is_csv(path) else tempest.read_text_tracks(path, columns)
 
 

@@ -46,13 +46,17 @@ class _Series:
 class Tracker:
     """Finds cyclones in a stream of Datasets, so that the fields need never be stored.
 
-        tracker = Tracker(surface=forcing)
-        for chunk in rollout:
-            tracker.feed(chunk, arm="factual")
-        tracks = tracker.tracks()
-
     `surface` holds the surface height (HGTsfc), for chunks that do not. `variables` gives the user's own
     name for any field, as in `{"slp": "my_pressure"}`.
+
+    Examples:
+        >>> import xarray as xr
+        >>> from sci_reroute.climate import cyclones
+        >>> run, tracker = xr.load_dataset("run.nc"), cyclones.Tracker()
+        >>> for first in (0, 7):
+        ...     tracker.feed(run.isel(time=slice(first, first + 7)), arm="factual")
+        >>> tracker.tracks()["track_id"].nunique()
+        3
     """
 
     def __init__(

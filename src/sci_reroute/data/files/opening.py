@@ -69,6 +69,14 @@ def open_trajectories(
 
     Raises:
         ReRouteError: If a file is damaged or ambiguous, or its steps are uneven.
+
+    Examples:
+        >>> import sci_reroute as rr
+        >>> from pathlib import Path
+        >>> _ = Path("runs.csv").write_text("batch,time [min],A [mol/L]\\na,0,1\\na,5,0.8\\nb,0,2\\nb,5,1.5\\n")
+        >>> data = rr.open_trajectories("runs.csv", trajectory="batch")
+        >>> data["A"].values.tolist(), data["A"].attrs["units"]
+        ([[1.0, 0.8], [2.0, 1.5]], 'mol/L')
     """
     keywords = {name: value for name, value in locals().items() if name not in ("source", "names")}
     return open_files(source, Keywords(**keywords), names)

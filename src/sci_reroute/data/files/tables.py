@@ -28,6 +28,14 @@ def read_table(path: Location, **keywords: Any) -> pd.DataFrame:
     are any, are renamed `trajectory` and `time`; times become numbers, dates or durations, and need not be
     even. `frame.attrs["units"]` maps columns to the units that the header gives. The keywords are those of
     `open_trajectories`.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from sci_reroute.data.files import read_table
+        >>> _ = Path("samples.csv").write_text("sample;mass [g]\\na;1,5\\nb;2,25\\n")
+        >>> table = read_table("samples.csv")
+        >>> table["mass"].tolist(), table.attrs["units"]
+        ([1.5, 2.25], {'mass': 'g'})
     """
     how = Keywords(**keywords)
     with reading(file := locate(path, how.storage_options)):

@@ -27,6 +27,13 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
     In CSV, text that a spreadsheet would evaluate gets a leading apostrophe. In xlsx every text cell is
     typed as text and stays as it is. Numbers stay numbers. A failed write leaves an existing file intact.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from sci_reroute.data.files import read_table, write_table
+        >>> write_table(pd.DataFrame({"dose": [1.0, 2.0], "response": [0.4, 0.7]}), "doses.xlsx")
+        >>> read_table("doses.xlsx")["response"].tolist()
+        [0.4, 0.7]
     """
     path = Path(path)
     suffix = path.suffix.lower()
