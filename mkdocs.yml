@@ -56,6 +56,7 @@ nav:
       - Use the library: library.md
       - Write and run a job: jobs.md
       - Bring another kind of model: cookbook.md
+      - Wrap Aurora or Anemoi: cookbook-weather.md
       - Read your data: data.md
       - Resume stopped work: resuming.md
       - Ask ACE2 about CO₂: ace.md
@@ -68,6 +69,7 @@ nav:
       - method.md
       - trust.md
       - proofs.md
+      - architecture.md
       - Results:
           - advection-diffusion.md
           - climate-benchmark.md

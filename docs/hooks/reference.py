@@ -57,4 +57,5 @@ def api_page(module, introduction):
 def commands_page():
     command = [sys.executable, "-m", "typer", "sci_reroute.cli.app", "utils", "docs", "--name", "reroute"]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return re.sub(r"\* `--help`: .*\n", "", text).replace("**Options**:\n\n\n", "")
+    repeated = r"\* `--help`: .*\n|\*\*Commands\*\*:\n\n(\* .*\n)+"  # Each command has its own section.
+    return re.sub(repeated, "", text).replace("**Options**:\n\n\n", "")
