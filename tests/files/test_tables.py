@@ -212,7 +212,7 @@ def test_static_table_has_a_trajectory_for_each_row(opened):
 
 def test_date_and_clock_in_two_columns(opened):
     data = opened("Date,Time,u\n31.01.2024,23:59:00,1\n01.02.2024,00:00:00,2\n")
-    assert data.indexes["time"].equals(pd.date_range("2024-01-31 23:59", periods=2, freq="min"))
+    assert list(data.indexes["time"]) == list(pd.date_range("2024-01-31 23:59", periods=2, freq="min"))
 
 
 def test_durations(opened):

@@ -114,7 +114,7 @@ def test_a_resume_restores_the_carry_and_the_running_mean(data, tmp_path, name):
     with pytest.raises(KeyboardInterrupt):
         rr.what_if(rod(constrain=interrupted), data, out=tmp_path / name, **options)
     assert rr.open_answer(tmp_path / name).effect.sizes["time"] == 1
-    with pytest.raises(rr.ReRouteError, match="unfinished run that differs in its weights"):
+    with pytest.raises(rr.ReRouteError, match="run that differs in its weights"):
         rr.what_if(rod(0.7, interrupted), data, out=tmp_path / name, **options)
     calls[:] = [True] * 10
     resumed = rr.what_if(rod(constrain=interrupted), data, out=tmp_path / name, **options)

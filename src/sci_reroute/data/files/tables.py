@@ -1,6 +1,7 @@
 """One table, as people save it, to a clean DataFrame."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -143,7 +144,11 @@ def _find_keys(columns: dict[str, pa.Array], how: Keywords) -> tuple[str | None,
 
 def _tidy_text(column: pa.Array) -> pa.Array:
     column = pc.utf8_trim_whitespace(column)
-    return column if pc.all(pc.string_is_ascii(column)).as_py() else pc.utf8_normalize(column, "NFC")
+    if pc.all(pc.string_is_ascii(column)).as_py():
+        return column
+    distinct = pc.unique(column).drop_null()  # Before version 26, pyarrow's own NFC splits accents off.
+    composed = pa.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()], column.type)
+    return composed.take(pc.index_in(column, distinct))
 
 
 def _filled(name: str, times: Any) -> Any:
