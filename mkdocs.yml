@@ -57,6 +57,7 @@ nav:
       - Write and run a job: jobs.md
       - Bring another kind of model: cookbook.md
       - Wrap Aurora or Anemoi: cookbook-weather.md
+      - Solve for a setting, and export: solve-and-export.md
       - Read your data: data.md
       - Resume stopped work: resuming.md
       - Ask ACE2 about CO₂: ace.md
