@@ -105,3 +105,11 @@ def test_init_guesses_the_column_that_the_others_drive_and_leaves_the_network_to
     table.to_csv(tmp_path / "room.csv", index=False)
     assert reroute("init", tmp_path / "room.csv", "--out", tmp_path / "job.yaml")["outputs"] == ["T"]
     assert "network" not in yaml.safe_load((tmp_path / "job.yaml").read_text())["emulator"]
+
+
+def test_a_formula_may_delay_its_driver(tmp_path):
+    pathway = {"formula": {"x": "2 * delay(b - b_ref, 3)"}}
+    training = {"updates": 4, "calibrate": False, "baseline": False}
+    queries = {"step": {"set": {"b": "b+1"}, "start": 2, "trajectories": [0]}}
+    result = reroute("run", write_job(tmp_path, pathway=pathway, training=training, queries=queries))
+    assert table_of(result)["x_effect [K]"].tolist()[:7] == pytest.approx([0, 0, 0, 0, 0, 0, 2], abs=1e-4)

@@ -1,6 +1,7 @@
 """The data, the emulator and the pathway that a job names."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +139,7 @@ class Study:
             return self.emulator
         with self.origin.at("pathway" if self.reference else "reference"):
             model = self.reroute(self.emulator)
+            windows = replace(windows, model=model)  # Its pathway may read further into the past.
             _take_a_step(model, windows)
             if self.job.pathway and self.job.pathway.function:
                 increments = model.pathway_at(windows.sample(8).batch(slice(None)).first_inputs())

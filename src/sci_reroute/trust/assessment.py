@@ -91,7 +91,14 @@ class Assessment:
         """What the data changed in the pathway as it was written, in plain words."""
         sharing: dict[Gain, list[str]] = {}
         for name, gain in self.gains.items():
-            sharing.setdefault(gain, []).append(name)
+            sizes = [gain.value, *(each["value"] for each in gain.outputs.values())]
+            told = (
+                self.coefficients
+                and gain.identified
+                and max(abs(x - 1) for x in sizes) < wording.LEAST_CHANGE
+            )
+            if not told:  # A fitted coefficient may be all that changed.
+                sharing.setdefault(gain, []).append(name)
         terms = sorted(self.terms, key=lambda term: -term.share)[: wording.MOST_CHANGES]
         return [
             *(wording.about_coefficient(name, found) for name, found in self.coefficients.items()),
