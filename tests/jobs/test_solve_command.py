@@ -31,7 +31,10 @@ def test_the_setting_is_found_and_its_answer_written(run):
     np.testing.assert_allclose(result["setting"]["b"], needed, atol=0.02)
     low, high = np.array(result["interval"]["x"])
     assert ((low < 8) & (high > 8)).all()
-    np.testing.assert_allclose(high - low, table["x_effect_high [K]"] - table["x_effect_low [K]"], rtol=0.05)
+    (query,) = result["queries"].values()
+    replay = 2 * 1.645 * query["assessment"]["replay"]["errors"]["x"]
+    effect = table["x_effect_high [K]"] - table["x_effect_low [K]"]
+    np.testing.assert_allclose(high - low, np.hypot(effect, replay), rtol=0.05)
     printed = invoke(*asked)
     assert printed.exit_code == 0
     assert "90% interval of x" in printed.stdout

@@ -171,3 +171,16 @@ def test_every_kind_of_emulator_is_solved(kind):
     assert found.reached
     last = rr.what_if(model, data, {"b": found.setting["b"]}).counterfactual["x"].isel(time=-1)
     np.testing.assert_allclose(last.mean(set(last.dims) - {"trajectory"}), 0, atol=1e-3)
+
+
+def test_the_interval_holds_the_scatter_that_the_model_cannot_predict():
+    rng = np.random.default_rng(0)
+    s, c, scatter = rng.random(400), rng.random(400), 0.1 * rng.standard_normal(400)
+    data = xr.Dataset(
+        {"s": ("trajectory", s), "c": ("trajectory", c), "y": ("trajectory", 2 * s + c + scatter)}
+    )
+    model = rr.ReRouted(rr.new_emulator(data, ["s", "c"], ["y"]), {"s": 0.5}, rr.Linear("s", {"y": 2.0}))
+    rr.finetune(model, data)
+    found = rr.solve(model, data, {"s": (0, 1)}, {"y": 1.5})
+    truth, (low, high) = 2 * found.setting["s"] + c + scatter, found.interval["y"]
+    assert 0.8 < ((low < truth) & (truth < high)).mean() < 0.97

@@ -11,6 +11,7 @@ from sci_reroute.api.answer import Answer
 from sci_reroute.data.space import brief
 from sci_reroute.data.trajectories import TRAJECTORY
 from sci_reroute.engine.search import Scan
+from sci_reroute.trust.outcome import Z_90
 from sci_reroute.trust.wording import listed
 
 
@@ -53,11 +54,20 @@ class Solution:
 
     @cached_property
     def interval(self) -> xr.Dataset | None:
-        """The 90% interval of `outcome`, over `bound`: the factual outcome plus the effect's interval."""
+        """The 90% interval of `outcome`, over `bound`.
+
+        An outcome is the factual run plus the effect, so the replay's error joins the effect's doubt, in quadrature.
+        """
         if (effect := self.answer.interval_of(self._reduce)) is None:
             return None
-        with xr.set_options(keep_attrs=True):
-            return effect + self._reduce(self.answer.factual)
+        replay, bounds = self.answer.assessment.replay, effect.copy()
+        doubt = effect - self._reduce(self.answer.effect)
+        for name, values in self.outcome.items():
+            error = Z_90 * replay.errors.get(str(name), 0) if replay else 0
+            widths = np.hypot(doubt[name].transpose("bound", ...).values, error)
+            ends = values.values + np.stack([-widths[0], widths[1]])
+            bounds[name] = ("bound", *values.dims), ends, values.attrs
+        return bounds
 
     @property
     def verdict(self) -> str:
