@@ -45,7 +45,7 @@ def test_the_members_that_are_asked_for_do_settle_it():
     random = np.random.default_rng(0)
     few = estimate(0.3 + random.standard_normal((10, 1, 40, 80)), np.ones(1))
     more = estimate(0.3 + random.standard_normal((round(10 * few.shortfall()), 1, 40, 80)), np.ones(1))
-    assert few.significant.mean() < 0.01 and 0.5 < more.significant.mean() < 0.9
+    assert few.significant.mean() < 0.01 and 0.7 < more.significant.mean() < 0.9
 
 
 def test_blocks_are_as_long_as_leaves_enough_of_them():

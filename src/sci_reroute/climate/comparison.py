@@ -105,11 +105,11 @@ class Comparison:
         )
         if np.isnan(times):
             return "too short to judge: add members"
-        if times > 1000:
+        if np.isinf(times):
             return "no sign of an effect"
         days = times * self.days[self.first :].sum()
-        length = f"{days / 365:,.0f} years" if days > 730 else f"{np.ceil(days):.0f} days"
-        return f"about {np.ceil(times * self.members):,.0f} members or {length}"
+        length = f"{days / 365:,.0f} years" if days > 730 else f"{np.ceil(days / 30):.0f} months"
+        return f"needs about {np.ceil(times * self.members):,.0f} members or {length}"
 
     def maps(self, name: str) -> Maps:
         """Reads the variable, a few times at once, and keeps its `means` as it goes."""

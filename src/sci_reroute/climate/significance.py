@@ -23,7 +23,8 @@ LEVEL = 0.05
 FALSE_DISCOVERY_RATE = 0.025
 ENOUGH_VALUES, FEWEST_BLOCKS = 10, 6
 BLOCK_DAYS = (365, 30)
-POWER = 1.96 + 0.84  # Standard errors in an effect that a test at LEVEL finds four times in five.
+POWER = 0.8  # An effect is settled by a test that finds it this often.
+FACTORS = np.geomspace(1.25, 1000, 300)
 
 
 @dataclass
@@ -63,12 +64,15 @@ class Estimate:
             signal, noise = float(self.mean) ** 2, float(self.error) ** 2
         else:
             area = np.broadcast_to(1.0 if weights is None else weights, self.mean.shape) * ~self.significant
-            noise = float((area * self.error**2).sum())
+            area = area * np.isfinite(self.error)
+            noise = float(np.nansum(area * self.error**2)) if area.sum() else math.nan
             signal = float((area * self.mean**2).sum()) - noise
         if math.isnan(noise):
             return math.nan
-        # A few values have wide tails, so at least twice as many are asked for.
-        return max(POWER**2 * noise / signal, 2) if signal > 0 else math.inf
+        level = POWER * FALSE_DISCOVERY_RATE if np.ndim(self.mean) else LEVEL
+        freedom = FACTORS * (np.nanmedian(self.freedom) + 1) - 1
+        needed = stdtrit(freedom, 1 - level / 2) + stdtrit(freedom, POWER)  # In standard errors.
+        return float(FACTORS[FACTORS * signal >= needed**2 * noise].min(initial=math.inf))
 
 
 def block_starts(days: np.ndarray, members: int) -> np.ndarray:

@@ -106,9 +106,11 @@ def _maps(runs: Runs, names: list[str], signed: bool, land: xr.DataArray | None)
 
 
 def significance_in_words(run: Comparison, found: Estimate) -> str:
-    share, remedy = (run.regions[GLOBE] * found.significant).sum(), run.remedy(found)
+    share, remedy = float((run.regions[GLOBE] * found.significant).sum()), run.remedy(found)
     return f"{share:.0%} significant" + (
-        f"; {'rest: ' * bool(share)}{remedy}" if remedy and share < 0.95 else ""
+        f"; {'the rest ' * (share >= 0.005 and remedy.startswith('needs'))}{remedy}"
+        if remedy and share < 0.95
+        else ""
     )
 
 
