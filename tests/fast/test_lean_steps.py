@@ -132,3 +132,11 @@ def test_what_was_queued_before_an_error_is_still_handed_over():
         for result in overlap.one_ahead(results(), torch.device("cpu")):
             taken.append(result)
     assert taken == [1, 2]
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.SiLU, nn.GELU])
+def test_a_wide_perceptron_on_many_rows_is_the_same_function(activation):
+    net = nn.Sequential(nn.Linear(64, 64), activation(), nn.Linear(64, 64))
+    x = torch.randn(64, 1024).T
+    with torch.no_grad():
+        torch.testing.assert_close(with_lean_perceptrons(net)(x), net(x))

@@ -67,14 +67,16 @@ class Channels(nn.Module):
         stacked = torch.stack(given if given[0].dim() == 1 else torch.broadcast_tensors(*given), 1)
         key = self, stacked.dtype, stacked.dim(), stacked.device
         mean, std, output_means, output_scales, rounded_to = derived(key, lambda: self._scaling(stacked))
-        normalised = (stacked - mean).div_(std)
+        normalised = stacked.sub_(mean).div_(std)
         if rounded_to is not None:
             result = self.net(normalised.to(rounded_to), *memory)
         elif stacked.dtype == torch.float64:
             result = call_in_double(self.net, self.net, normalised, *memory)
         else:
             result = self.net(normalised, *memory)
-        result, *remembered = result if memory and isinstance(result, tuple) else (result,)
+        remembered = None
+        if memory and isinstance(result, tuple):
+            result, *remembered = result
         if not isinstance(result, Tensor):
             raise ReRouteError(
                 f"Expected the network to return a tensor, found {type(result).__name__}. "

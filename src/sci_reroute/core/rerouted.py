@@ -67,9 +67,7 @@ class ReRouted(Emulator):
         self.pinned = Constants(
             {name: _reference_value(name, value) for name, value in reference.items()}, reference
         )
-        if isinstance(
-            pathway, nn.Module
-        ):  # The pathway is known, so the backbone's training leaves it alone.
+        if isinstance(pathway, nn.Module):  # The backbone's training leaves it alone.
             pathway = copy_module(pathway).requires_grad_(False)
         self.pathway = pathway
         # Unequal gains treat the pathway as a sum over drivers: G = sum of gain_i * G(s_i alone).
@@ -135,7 +133,7 @@ class ReRouted(Emulator):
         if self.entry == "input":
             pinned = add_fields(pinned, {key: value for key, value in increments.items() if key in fields})
             increments = {name: value for name, value in increments.items() if name not in fields}
-        predicted = self.backbone.predict(pinned, carry)
+        predicted = self.module.predict(pinned, carry)
         if self.entry == "scale":
             increments = {name: r * (predicted[name] - fields.get(name, 0)) for name, r in increments.items()}
         predicted, correction = add_fields(predicted, increments), self.posterior.correction
@@ -145,7 +143,7 @@ class ReRouted(Emulator):
         if self._learned_constraint:  # Weights could take the driver for a proxy there too.
             before = self.at_reference(before)
             prescribed = prescribed | {name: before[name] for name in self.rerouted if name in prescribed}
-        return self.backbone.constrain(predicted, before, prescribed, carry)
+        return self.module.constrain(predicted, before, prescribed, carry)
 
     def increments(self, fields: Fields) -> Fields:
         """The pathway times its gains, and any size that one variable has of its own."""

@@ -30,7 +30,9 @@ def is_worth_holding(loss: RolloutLoss, windows: Windows) -> bool:
         or model.original.memory
     ):
         return False
-    return loss.mean(windows.sample(256)) < GOOD_LOSS
+    # With fewer weights than rows, it could not fit the data and stay as it was elsewhere.
+    weights = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    return weights > len(windows) and loss.mean(windows.sample(256)) < GOOD_LOSS
 
 
 class Anchors:

@@ -152,7 +152,8 @@ class Ledger:
             if changed and not overwrite:
                 key = changed[0]
                 raise StaleWork(
-                    f"{self.home} holds a run that differs in its {key}: it has {key}={recorded[key]!r:.80}, "
+                    f"{self.home} holds an unfinished run that differs in its {key}: it has "
+                    f"{key}={recorded[key]!r:.80}, "
                     f"and this call has another, {inputs[key]!r:.80}. {remedy}"
                 )
             if overwrite and (changed or not (earlier and earlier.overwrite)):

@@ -181,10 +181,11 @@ class Stepper:
 
 def step_of(model: Emulator) -> Step:
     """`(fields, prescribed, carry) -> (outputs, carry)`, which changes none of its arguments."""
+    call = model if has_hooks(model) else model.forward
 
     def step(fields: Fields, prescribed: Fields, carry: Fields) -> tuple[Fields, Fields]:
         carry = dict(carry)
-        return model(fields, dict(prescribed), carry), carry
+        return call(fields, dict(prescribed), carry), carry
 
     return step
 

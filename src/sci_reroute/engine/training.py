@@ -32,6 +32,7 @@ TRAINED_PER_VALIDATED = 10  # In windows. Validation then takes about 3% of the 
 WARM_UP_SHARE = 0.05
 MOST_SKIPPED_IN_A_ROW = 20
 VALUES_TRIED_FIRST = 2**17
+MOST_COST_OF_ANCHORS = 0.25  # Of the starting validation loss.
 DEFAULT_UPDATES = 1000
 DEFAULT_LR = {"soap": 3e-3, "adam": 1e-3}
 PROGRESS = ("done", "history", "best_update", "best_loss", "recent_losses")
@@ -119,8 +120,8 @@ class Trainer:
             with progress_bar("Training", updates, progress and self.ranks.leading) as report:
                 if not self.history:
                     self.validate()
-                if self.pace.find_lr and updates:
-                    self._find_lr()
+                if updates and not self.done:
+                    self._choose_by_trials()
                 while self.done < updates and not self.pace.stopped:
                     self._update(self.recipe.lr_at(self.done) * self.pace.factor(self.done))
                     self.done += 1
@@ -143,23 +144,34 @@ class Trainer:
         if self.recipe.updates and is_worth_holding(self.loss, self.training):
             self.anchors = Anchors(self.loss, self.training) or None
 
-    def _find_lr(self) -> None:
-        """The highest learning rate at which a short trial leaves the network no worse."""
-        start, weights = self.history[-1]["validation_loss"], copy_for_disk(weights_of(self.model))
-        first, trial = self.done, replace(self.recipe, updates=TRIAL_UPDATES)
-        for self.pace.lr_scale in LR_SCALES:
+    def _choose_by_trials(self) -> None:
+        """The highest learning rate at which a short trial leaves the network no worse.
+
+        Anchors are let go if they cost much of what the data could gain.
+        """
+        start, anchors = self.history[-1]["validation_loss"], self.anchors
+        for self.pace.lr_scale in LR_SCALES if self.pace.find_lr else ():
             if self.pace.lr_scale == LR_SCALES[-1]:
                 break
-            with suppress(ReRouteError):  # It diverged, which the next, lower one may not.
-                for self.done in range(TRIAL_UPDATES):
-                    self._update(self.pace.lr_scale * trial.lr_at(self.done))
-            with torch.no_grad():
-                reached = self.validation_loss() + (self.anchors.loss().item() if self.anchors else 0)
-            assign_weights(self.model, weights)
-            self.optimizer, self.done, self.recent_losses = self._new_optimizer(), first, []
-            if math.isfinite(reached) and not reached > start:
+            if math.isfinite(reached := sum(self._trial())) and not reached > start:
                 break
-        self.pace.find_lr = False
+        self.pace.find_lr, self.anchors = False, None
+        if anchors and (free := self._trial()[0]) < (1 - MOST_COST_OF_ANCHORS) * start:
+            self.anchors = anchors
+            anchors = None if self._trial()[0] - free > MOST_COST_OF_ANCHORS * start else anchors
+        self.anchors = anchors
+
+    def _trial(self) -> tuple[float, float]:
+        """The validation loss and the anchors' loss after a few updates, which are then undone."""
+        weights, trial = copy_for_disk(weights_of(self.model)), replace(self.recipe, updates=TRIAL_UPDATES)
+        with suppress(ReRouteError):  # It diverged, as its losses show.
+            for self.done in range(TRIAL_UPDATES):
+                self._update(self.pace.lr_scale * trial.lr_at(self.done))
+        with torch.no_grad():
+            losses = self.validation_loss(), self.anchors.loss().item() if self.anchors else 0.0
+        assign_weights(self.model, weights)
+        self.optimizer, self.done, self.recent_losses = self._new_optimizer(), 0, []
+        return losses
 
     def _new_optimizer(self) -> Soap:
         return Soap(self.parameters, rotate=self.recipe.optimizer == "soap", replay=self.stepper.replayable)

@@ -1,13 +1,14 @@
 """A small network's time goes to Python, so a plain perceptron is run without a module call for each layer."""
 
+import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sci_reroute.fast.torch_private import children_of, onednn_linear, silu_
 from sci_reroute.fast.twins import is_plain, twin, with_children
 
 M = TypeVar("M", bound=nn.Module)
@@ -16,15 +17,21 @@ M = TypeVar("M", bound=nn.Module)
 _IN_PLACE: dict[type, Callable[[Tensor], Tensor]] = {
     nn.ReLU: torch.relu_,
     nn.Tanh: torch.tanh_,
-    nn.SiLU: partial(F.silu, inplace=True),
+    nn.SiLU: silu_,
     nn.GELU: torch.ops.aten.gelu_.default,
 }
+_FUSED = {type(None): "none", nn.ReLU: "relu", nn.Tanh: "tanh", nn.SiLU: "swish", nn.GELU: "gelu"}
+# oneDNN takes 10 microseconds to start, and is then up to twice as fast as MKL. In multiplications.
+LEAST_FOR_ONEDNN = 2**21 if torch.backends.mkldnn.is_available() else math.inf
 
 
 def with_lean_perceptrons(module: M) -> M:
     """A module with the same weights, for one job on one device. A user's own classes are left as they are."""
     if type(module).__module__.startswith("sci_reroute."):
-        return with_children(module, with_lean_perceptrons)
+        lean = with_children(module, with_lean_perceptrons)
+        if lean is not module:  # A plain attribute is found ten times sooner than a child.
+            vars(lean).update(children_of(lean))
+        return lean
     if not is_plain(module, nn.Sequential):
         return module
     layers: list[Any] = []
@@ -50,7 +57,13 @@ class _Perceptron(nn.Sequential):
                 x = F.linear(x, weight, bias)
                 x = x if activation is None else activation.forward(x)
             return x
-        for _, transposed, bias, activation in self._layers:
+        rows = x.shape[0] if x.is_cpu and x.dtype == torch.float32 else 0
+        for weight, transposed, bias, activation in self._layers:
+            if rows * weight.numel() >= LEAST_FOR_ONEDNN:
+                x = onednn_linear(x, weight, bias, _FUSED[type(activation)])
+                continue
             x = torch.addmm(bias, x, transposed)
             x = x if activation is None else _IN_PLACE[type(activation)](x)
         return x
+
+    __call__ = forward  # It has no hooks.

@@ -13,11 +13,19 @@ LIBRARY_FILE = torch._C.__file__
 # One kernel for a list of tensors, as torch's own optimisers use.
 foreach_norm, foreach_zero, foreach_copy = torch._foreach_norm, torch._foreach_zero_, torch._foreach_copy_
 fused_adam = torch._fused_adam_
+silu_ = torch._C._nn.silu_
 
 # A view that autograd takes for a new tensor, so that it can be changed in place at no cost.
 untracked_view = torch.ops.aten._unsafe_view.default
 without_function_modes = torch._C.DisableTorchFunction
 in_function_transform = torch._C._are_functorch_transforms_active
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+    """With "none", "relu", "tanh", "swish" or "gelu" fused in. Only on a CPU, and with no gradient."""
+    return torch.ops.mkldnn._linear_pointwise.default(
+        x, weight, bias, activation, [], "none" * (activation == "gelu")
+    )
 
 
 def in_forward_mode() -> bool:
