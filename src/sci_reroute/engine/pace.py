@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 TRIAL_UPDATES = 25  # For each learning rate that is tried.
-LR_SCALES = (1.0, 0.1, 0.01)
+LOWER_LR_SCALES = (0.1, 0.01)
 COOLING_UPDATES = 50
 PATIENCE = 2  # Validations.
 LEAST_GAIN = 0.02  # Of the best validation loss.

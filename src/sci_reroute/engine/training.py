@@ -17,7 +17,7 @@ from sci_reroute.engine.anchors import Anchors, is_worth_holding
 from sci_reroute.engine.batches import Batches
 from sci_reroute.engine.loss import Objective, RolloutLoss
 from sci_reroute.engine.noise import mix
-from sci_reroute.engine.pace import LR_SCALES, TRIAL_UPDATES, Pace
+from sci_reroute.engine.pace import LOWER_LR_SCALES, TRIAL_UPDATES, Pace
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
 from sci_reroute.engine.soap import Soap
@@ -150,11 +150,10 @@ class Trainer:
         Anchors are let go if they cost much of what the data could gain.
         """
         start, anchors = self.history[-1]["validation_loss"], self.anchors
-        for self.pace.lr_scale in LR_SCALES if self.pace.find_lr else ():
-            if self.pace.lr_scale == LR_SCALES[-1]:
-                break
+        for lower in LOWER_LR_SCALES if self.pace.find_lr else ():
             if math.isfinite(reached := sum(self._trial())) and not reached > start:
                 break
+            self.pace.lr_scale = lower
         self.pace.find_lr, self.anchors = False, None
         if anchors and (free := self._trial()[0]) < (1 - MOST_COST_OF_ANCHORS) * start:
             self.anchors = anchors
