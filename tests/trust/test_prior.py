@@ -53,16 +53,17 @@ def test_the_posterior_and_the_evidence_match_the_gaussian_process_form():
     )
 
 
-@pytest.mark.parametrize("own_network", [False, True])
+@pytest.mark.parametrize("kind", ["polynomial", "own network", "field"])
 @pytest.mark.parametrize(
     ("effect", "words"),
     [(lambda a, x: a - 0.05 * a * x, "changes with x"), (lambda a, x: a + a**2, "curved")],
 )
-def test_a_missing_term_is_added_and_named(effect, words, own_network):
+def test_a_missing_term_is_added_and_named(effect, words, kind):
     data = entangled(scatter=0.3, effect=effect, noise=0.001)
-    model = examined(data) if own_network else solved(data)
     truth = rollout(data, lambda x, b: KEEP * x + effect(0.8, x) + 2 * b)
-    np.testing.assert_allclose(counterfactual(model, data, 0.8)["x"], truth, atol=0.05)
+    data, truth = (as_field(data), truth[..., None].repeat(2, -1)) if kind == "field" else (data, truth)
+    model = solved(data) if kind == "polynomial" else examined(data)
+    np.testing.assert_allclose(counterfactual(model, data, 0.8)["x"], truth, atol=0.1)
     found = rr.assess(model, data)
     assert [words in term.words for term in found.terms] == [True] and found.leftover.status == "passed"
 

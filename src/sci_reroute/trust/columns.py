@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sci_reroute.core.correction import Correction
 from sci_reroute.core.fields import Fields
 from sci_reroute.core.pathways import add_fields
 from sci_reroute.core.rerouted import ReRouted
@@ -80,8 +81,15 @@ def gains_of(model: ReRouted, parts: list[Part]) -> np.ndarray:
 class Reader:
     """Runs the model over the sample a tile at a time, and keeps only a few cells of each field."""
 
-    def __init__(self, model: ReRouted, sample: Sample, parts: list[Part], device: torch.device) -> None:
-        self.model, self.sample, self.parts, self.device = model, sample, parts, device
+    def __init__(
+        self,
+        model: ReRouted,
+        sample: Sample,
+        parts: list[Part],
+        device: torch.device,
+        added: Correction | None,
+    ) -> None:
+        self.model, self.sample, self.parts, self.device, self.added = model, sample, parts, device, added
         self.windows, self.gains = sample.windows, gains_of(model, parts).tolist()
         self.names = {
             output: [key for name in names for key in model.lags_of(name)[:MOST_LAGS]]
@@ -149,7 +157,12 @@ class Reader:
         constrained = [model.constrain(add_fields(predicted, part), fields, prescribed, {}) for part in outer]
         reference = model.reference_like(fields)
         controlled, found = features(seen, outputs), {}
-        for name, target in batch.targets.items():
+        targets = map_fields(batch.targets, lambda steps: steps[0])
+        if self.added is not None:
+            targets = self.added.scaled(-1).added_to(
+                dict.fromkeys(model.outputs, torch.zeros(())) | targets, model, fields
+            )
+        for name in batch.targets:
             free = outputs[name] is predicted[name]  # Then the increment is known without rounding.
             zero = outputs[name].new_zeros((1,) * outputs[name].dim())
             found[name] = {
@@ -160,7 +173,7 @@ class Reader:
                 ],
                 "departures": [fields[driver] - reference[driver] for driver in model.rerouted],
                 "instruments": [*(term[name] for term in lagged_terms if name in term), *on_drivers],
-                "ends": [target[0], fields.get(name, zero)],
+                "ends": [targets[name], fields.get(name, zero)],
             }
         for index, gain in enumerate(self.gains if any(inner) else []):
             lower = [0 if gain else -1, *self.gains[index + 1 :]]

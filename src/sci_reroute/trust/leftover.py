@@ -15,6 +15,7 @@ from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.trust.columns import Part
 from sci_reroute.trust.findings import FLAGGED, PASSED, UNCHECKED, Gain, Leftover
 from sci_reroute.trust.jackknife import Estimates
+from sci_reroute.trust.regression import Candidate
 from sci_reroute.trust.sampling import Sample
 from sci_reroute.trust.single_steps import LEVEL, PathwayFit, Ties, uncorrected
 from sci_reroute.trust.wording import listed
@@ -32,8 +33,7 @@ class Trial:
     """One candidate term in one output, fitted beside the gains. `unit` turns its coefficient into a share."""
 
     output: str
-    driver: str
-    factor: str | None
+    term: Candidate
     estimates: Estimates
     unit: float
 
@@ -44,19 +44,38 @@ class Trial:
     def margin(self, level: float) -> float:
         return self.estimates.half_widths(level)[-1] * self.unit
 
-    def describe(self) -> str:
-        how = {None: "", self.driver: ", in a curved way"}.get(
-            self.factor, f", in a way that changes with {self.factor}"
+    @property
+    def words(self) -> str:
+        factor = self.term.factor
+        return {None: "", self.term.driver: "in a curved way"}.get(
+            factor, f"in a way that changes with {factor}"
         )
+
+    def describe(self) -> str:
         size = f"about {self.share:.0%} of" if self.share < 3 else "several times"
-        return f"the errors in {self.output} still depend on {self.driver}{how} ({size} the pathway's effect)"
+        how = f"{self.term.driver}, {self.words}" if self.words else self.term.driver
+        return f"the errors in {self.output} still depend on {how} ({size} the pathway's effect)"
 
 
 def leftover_of(model: ReRouted, sample: Sample, device: torch.device, ties: Ties) -> dict[str, Any]:
-    sized = model.posterior.correction.sized if model.posterior.correction else ()
+    correction = model.posterior.correction
     with uncorrected(model):
-        fit = PathwayFit(model, sample, device, candidates=True)
-        return asdict(_check(fit, fit.judge(ties), ties, bool(sized)))
+        fit = PathwayFit(model, sample, device, candidates=True, added=correction)
+        return asdict(_check(fit, fit.judge(ties), ties, bool(correction and correction.sized)))
+
+
+def try_terms(fit: PathwayFit, ties: Ties, resized: bool) -> tuple[list[Trial], list[Trial]]:
+    """All that can be tried, and those among them that the data show."""
+    gains = fit.judge(ties)
+    free = [driver for driver in fit.model.rerouted if ties[driver] is None]
+    usable = [driver for driver in free if gains.get(driver, gains.get(None, Gain())).estimate is not None]
+    trials = list(_trials(fit, usable, resized)) if usable else []
+    level = 1 - FALSE_ALARMS / max(1, len(trials))
+    return trials, [
+        trial
+        for trial in trials
+        if trial.share > max(SMALLEST_TERM, trial.margin(level)) and trial.estimates.beats(len(fit.parts), 0)
+    ]
 
 
 def wrong_size(part: Part, gain: Gain, unapplied: bool, timing: float = 1) -> str:
@@ -92,22 +111,16 @@ def _check(fit: PathwayFit, gains: Mapping[Part, Gain], ties: Ties, resized: boo
         for index, (part, gain) in enumerate(gains.items())
         if gain.estimate is not None and (text := wrong_size(part, gain, True, fit.timing[index]))
     ]
-    free = [driver for driver in fit.model.rerouted if ties[driver] is None]
-    usable = [driver for driver in free if gains.get(driver, gains.get(None, Gain())).estimate is not None]
-    trials = list(_trials(fit, usable, resized)) if usable else []
-    level = 1 - FALSE_ALARMS / max(1, len(trials))
-    found = [
-        trial
-        for trial in trials
-        if trial.share > max(SMALLEST_TERM, trial.margin(level)) and trial.estimates.beats(len(fit.parts), 0)
-    ]
-    largest = {(trial.output, trial.driver): trial for trial in sorted(found, key=lambda trial: trial.share)}
+    trials, found = try_terms(fit, ties, resized)
+    largest = {
+        (trial.output, trial.term.driver): trial for trial in sorted(found, key=lambda trial: trial.share)
+    }
     findings += [trial.describe() for trial in sorted(largest.values(), key=lambda trial: -trial.share)]
     if findings:
         return Leftover(FLAGGED, findings[:MOST_FINDINGS])
     if reasons := [gain.reason for gain in gains.values() if not gain.identified]:
         return Leftover(UNCHECKED, reasons)
-    if tied := [driver for driver in fit.model.rerouted if driver not in free]:
+    if tied := [driver for driver in fit.model.rerouted if ties[driver] is not None]:
         return Leftover(UNCHECKED, [f"{listed(tied)} cannot be told from a function of the other inputs"])
     if unseen := [trial for trial in trials if trial.share + trial.margin(LEVEL) > LARGEST_UNSEEN_TERM]:
         outputs = listed(list(dict.fromkeys(trial.output for trial in unseen))[:MOST_FINDINGS])
@@ -124,7 +137,7 @@ def _trials(fit: PathwayFit, drivers: list[str], resized: bool) -> Iterator[Tria
     )
     pooled = {which: fit.pooled(which) for which in ("rest", "held_out", "squares")}
     for name, moments in fit.moments.items():
-        for index, (driver, factor) in enumerate(moments.candidates, count):
+        for index, term in enumerate(moments.candidates, count):
             kept, shared = np.r_[:count, index, -1], np.r_[:count, -1]
             sums = {}
             for which, total in pooled.items():
@@ -137,7 +150,7 @@ def _trials(fit: PathwayFit, drivers: list[str], resized: bool) -> Iterator[Tria
                 - squares[count, :count] @ np.linalg.pinv(squares[:count, :count]) @ squares[:count, count]
             )
             # A term that F or the pathway already holds cannot be tried, and need not be.
-            if driver in drivers and new > 1e-6 * moments.weight * moments.sizes[index]:
+            if term.driver in drivers and new > 1e-6 * moments.weight * moments.sizes[index]:
                 own = moments.squares[np.ix_(kept, kept)]
                 apart = (
                     own[count, count]
@@ -145,4 +158,4 @@ def _trials(fit: PathwayFit, drivers: list[str], resized: bool) -> Iterator[Tria
                 )
                 size = apart if apart > 1e-6 * moments.sizes[index] else own[count, count]
                 unit = math.sqrt(size / scale(name) ** 2 / max(effect, 1e-300))
-                yield Trial(name, driver, factor, Estimates(sums["rest"], sums["held_out"]), unit)
+                yield Trial(name, term, Estimates(sums["rest"], sums["held_out"]), unit)

@@ -22,8 +22,18 @@ from sci_reroute.trust.polynomials import polynomial, products_by_fold, residual
 WEAKEST_INSTRUMENT = 0.3  # A canonical correlation.
 FEWEST_FOLDS = 5
 
-# A term that the pathway may lack: a driver, and what multiplies it, if anything.
-Candidate = tuple[str, str | None]
+
+@dataclass(frozen=True)
+class Candidate:
+    """A term that the pathway may lack: (driver - reference) (factor - centre), or the first alone.
+
+    One that is not `pointwise` is made of controls, and only says where to look.
+    """
+
+    driver: str
+    factor: str | None = None
+    pointwise: bool = True
+    centre: float = 0.0
 
 
 @dataclass
@@ -135,20 +145,23 @@ class Regression:
         """
         names, drivers = self.columns.names, self.model.rerouted
         centred, explained = features - self.basis.mean, departures - own
-        factors = [(names[k] if k < len(names) else self.name, centred[:, k]) for k in self.basis.varying]
         terms: list[tuple[Candidate, np.ndarray]] = []
         for index, driver in enumerate(drivers):
             terms += [
-                ((driver, None), x) for x in (own[:, index], pathway[:, min(index, pathway.shape[1] - 1)])
+                (Candidate(driver), own[:, index]),
+                (Candidate(driver, pointwise=False), pathway[:, min(index, pathway.shape[1] - 1)]),
             ]
             terms += [
                 (
-                    (driver, other),
+                    Candidate(driver, other),
                     departures[:, index] * departures[:, k] - explained[:, index] * explained[:, k],
                 )
                 for k, other in enumerate(drivers[: index + 1])
             ]
-            terms += [((driver, factor), own[:, index] * values) for factor, values in factors]
+            for k in self.basis.varying:
+                factor = names[k] if k < len(names) else self.name
+                candidate = Candidate(driver, factor, k < len(names), float(self.basis.mean[k]))
+                terms.append((candidate, own[:, index] * centred[:, k]))
         return terms
 
     def _products(self, columns: np.ndarray, fold: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from sci_reroute.core.correction import Correction
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.trust.columns import Part, Reader, gains_of, parts_of
 from sci_reroute.trust.findings import Gain
@@ -36,16 +37,26 @@ def uncorrected(model: ReRouted) -> Iterator[None]:
 
 
 class PathwayFit:
-    """The pathway's gains, pooled over the outputs, and each output's moments for the leftover check."""
+    """The pathway's gains, pooled over the outputs, and each output's moments for the leftover check.
 
-    def __init__(self, model: ReRouted, sample: Sample, device: torch.device, candidates: bool) -> None:
+    The terms in `added` are first taken from the measurements.
+    """
+
+    def __init__(
+        self,
+        model: ReRouted,
+        sample: Sample,
+        device: torch.device,
+        candidates: bool,
+        added: Correction | None = None,
+    ) -> None:
         self.model, self.sample = model, sample
         self.parts = parts_of(model, sample, device)
         self.start, count = gains_of(model, self.parts), len(self.parts)
         regressions = [
             Regression(model, name, columns, np.unique(sample.fold))
-            for name, columns in Reader(model, sample, self.parts, device).read().items()
-            if len(columns.fold)
+            for name, columns in Reader(model, sample, self.parts, device, added).read().items()
+            if len(columns.fold) and model.entry != "scale"
         ]
         regressions = [each for each in regressions if each.usable]
         self.noise = {each.name: each.noise for each in regressions if each.noise}
@@ -115,6 +126,8 @@ class PathwayFit:
         value, drivers = float(self.start[index]), [part] if part else self.model.rerouted
         if tie is not None:
             return Gain(value, reason=about_tie(drivers, tie))
+        if self.model.entry == "scale":
+            return Gain(value, reason="a pathway that scales the rate is fitted only to small tables")
         if not self.moments:
             return Gain(value, reason="the data hold too few complete steps")
         if not self._unexplained(index) > LEAST_UNEXPLAINED:

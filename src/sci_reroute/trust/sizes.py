@@ -1,10 +1,12 @@
-"""A pathway's sizes where the data are too large for `small_data`: fields, and tables of many variables.
+"""A pathway's sizes and missing terms for fields, and for tables too wide for `small_data`.
 
 `single_steps` gives each size an estimate and a standard error. Here they meet the prior, under which a size is
 as likely to be exactly right as to be off by a heavy-tailed amount. The size that is used is the posterior mean.
+Terms that `leftover` finds are added one at a time, as in forward selection.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,14 +15,18 @@ import torch
 from scipy.optimize import least_squares
 from scipy.special import expit
 
-from sci_reroute.core.correction import DOUBT, WHOLE, Correction, Posterior
+from sci_reroute.core.correction import DOUBT, WHOLE, Correction, Posterior, Term, Terms
 from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.engine.preflight import tile_rows
 from sci_reroute.trust.findings import Coefficient, Gain
+from sci_reroute.trust.findings import Term as AddedTerm
+from sci_reroute.trust.leftover import Trial, try_terms
 from sci_reroute.trust.outcome import Z_90, Learned, ramp
 from sci_reroute.trust.sampling import Sample
-from sci_reroute.trust.single_steps import LEVEL, PathwayFit, uncorrected
+from sci_reroute.trust.single_steps import LEVEL, PathwayFit, Ties, uncorrected
 
+WIDE = 10  # Standard deviations of an input, within which a term is exact.
+MOST_TERMS = 3  # For each output.
 # Biases that no amount of data removes, as shares of the size: of the pooled one, and of one output's against it.
 POOLED_BIAS, OUTPUT_BIAS = 0.006, 0.02
 
@@ -30,18 +36,30 @@ def fit_sizes(
 ) -> tuple[dict[str, Any], Learned | None]:
     """The findings, and what the model should take. That is None where it should stay as it is."""
     with uncorrected(model):
-        fit = PathwayFit(model, sample, device, candidates=False)
-        ties = fit.find_ties()
+        # A constraint may undo a term, or spread it over other outputs, and so makes its size a guess.
+        open_to_terms = calibrate and model.family is None and model.original.constraint is None
+        fit = PathwayFit(model, sample, device, candidates=open_to_terms)
+        ties, terms = fit.find_ties(), list[Trial]()
+        for _ in range(MOST_TERMS * open_to_terms):
+            if not (more := _best_terms(fit, ties)):
+                break
+            terms += more
+            fit = PathwayFit(model, sample, device, candidates=True, added=_as_correction(terms, sample))
+        added = _as_correction(terms, sample)
         gains = _posterior(fit, fit.judge(ties))
         if calibrate and model.entry == "input" and any(gain.value != 1 for gain in gains.values()):
             # The backbone was run at the old gains, and is a better control at the new ones.
             model.gains.update(_values(model, gains))
-            fit = PathwayFit(model, sample, device, candidates=False)
+            fit = PathwayFit(model, sample, device, candidates=False, added=added)
             gains = _posterior(fit, fit.judge(ties))
     findings: dict[str, Any] = {"ties": ties}
     learned = None
     if calibrate and any(gain.estimate is not None for gain in gains.values()):
-        learned = Learned(_values(model, gains), model.quantiles, Posterior(_correction(gains)))
+        learned = Learned(_values(model, gains), model.quantiles, Posterior(_with_sizes(added, gains)))
+        named = {(trial.output, trial.term.driver): trial for trial in reversed(terms)}.values()
+        findings["terms"] = [
+            asdict(AddedTerm(x.term.driver, x.output, x.words, float(x.share))) for x in named
+        ]
         if model.ranges and len(gains) == 1:
             findings["coefficients"], gains = _into_ranges(model, sample, device, learned, gains)
     else:
@@ -98,18 +116,57 @@ def _values(model: ReRouted, gains: dict[str, Gain]) -> dict[str, float]:
     return {name: gains[name if name in gains else WHOLE].value for name in model.rerouted}
 
 
-def _correction(gains: dict[str, Gain]) -> Correction | None:
+def _best_terms(fit: PathwayFit, ties: Ties) -> list[Trial]:
+    """For each output, the term that the data show most clearly, if a cell's own values can give it."""
+    data, reference = fit.sample.windows.data, fit.model.reference
+    best: dict[str, Trial] = {}
+    for trial in sorted(
+        try_terms(fit, ties, resized=True)[1], key=lambda x: x.share / (x.margin(LEVEL) or 1e-300)
+    ):
+        best[trial.output] = trial
+    return [
+        trial
+        for name, trial in best.items()
+        if trial.term.pointwise
+        and data.shape(name) == data.grid
+        and all(isinstance(x, float) for x in reference.values())
+    ]
+
+
+def _as_correction(trials: list[Trial], sample: Sample) -> Correction | None:
+    model, surveys = sample.model, sample.windows.surveys
+    ranges = {
+        key: (model.reference.get(name, surveys[name].mean), WIDE * surveys[name].std or 1)
+        for name in model.inputs
+        for key in model.lags_of(name)
+    }
+    weights: dict[Term, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for trial in trials:
+        driver, factor = trial.term.driver, trial.term.factor
+        slope = trial.estimates.values[-1] * ranges[driver][1]
+        if factor:
+            product = 1.5 * math.sqrt(5) if factor == driver else 3  # That of the Legendre polynomials.
+            weights[Term("driver", (factor, driver), driver)][trial.output] += (
+                slope * ranges[factor][1] / product
+            )
+            slope *= 0 if factor in model.rerouted else ranges[factor][0] - trial.term.centre
+        weights[Term("driver", (driver,), driver)][trial.output] += slope / math.sqrt(3)
+    outputs = list(dict.fromkeys(trial.output for trial in trials))
+    table = torch.tensor(
+        [[[each[name] for name in outputs] for each in weights.values()]], dtype=torch.float64
+    )
+    return Correction(Terms(list(weights), ranges, {}), outputs, table) if trials else None
+
+
+def _with_sizes(added: Correction | None, gains: dict[str, Gain]) -> Correction | None:
     sizes = {
         (part, name): own["value"] - gain.value
         for part, gain in gains.items()
         for name, own in gain.outputs.items()
         if own["value"] != gain.value
     }
-    return (
-        Correction(sized=list(sizes), sizes=torch.tensor([list(sizes.values())], dtype=torch.float64))
-        if sizes
-        else None
-    )
+    values = torch.tensor([list(sizes.values())], dtype=torch.float64)
+    return replace(added or Correction(), sized=list(sizes), sizes=values) if sizes else added
 
 
 @torch.no_grad()
