@@ -1,5 +1,6 @@
 """An emulator for users who have only data."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,13 @@ from sci_reroute.core.bounds import Bounds
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.survey import survey
 from sci_reroute.data.trajectories import Trajectories
-from sci_reroute.engine.networks import build_network
+from sci_reroute.engine.networks import build_network, polynomial_room
 from sci_reroute.errors import ReRouteError, require_count
-from sci_reroute.trust.runs import MOST_ROWS
 
 DEFAULT_MODES = 16
 # Beyond these a polynomial has too few terms for its inputs, or a network has enough data to do better.
 MOST_INPUTS, MOST_OUTPUTS = 12, 6
+MOST_ROWS, MOST_ROWS_IF_WIDE = 6000, 2000
 
 
 def new_emulator(
@@ -51,14 +52,8 @@ def new_emulator(
     require_count(history, "history")
     inputs, outputs = ([names] if isinstance(names, str) else list(names) for names in (inputs, outputs))
     trajectories = Trajectories(data, [*outputs, *inputs])
-    few = len(outputs) <= MOST_OUTPUTS and history * len(inputs) <= MOST_INPUTS
     gridded = trajectories.space and all(trajectories.gridded())
-    small = (
-        few
-        and not trajectories.space
-        and trajectories.count * trajectories.length <= MOST_ROWS
-        and not options
-    )
+    small = not options and _suits_a_polynomial(trajectories, history * len(inputs), len(outputs))
     network = network or ("fno" if gridded else "polynomial" if small else "mlp")
     if network == "fno":
         if not trajectories.space:
@@ -82,3 +77,9 @@ def new_emulator(
         next_step=next_step,
         bounds=bounds,
     )
+
+
+def _suits_a_polynomial(data: Trajectories, inputs: int, outputs: int) -> bool:
+    wide = math.comb(inputs + 3, 3) > polynomial_room(inputs, outputs)  # It has no room for every cubic term.
+    few = inputs <= MOST_INPUTS and outputs <= MOST_OUTPUTS and not data.space
+    return few and data.count * data.length <= (MOST_ROWS_IF_WIDE if wide else MOST_ROWS)

@@ -15,6 +15,9 @@ from sci_reroute.trust.sampling import Sample
 from sci_reroute.trust.sizes import fit_sizes
 from sci_reroute.trust.small_data import SmallData, is_small
 
+MOST_ROWS = 20_000  # That a polynomial backbone is fitted to.
+MOST_VALUES = 2**14  # Rows times outputs, where it only stands in for the backbone.
+
 
 @dataclass
 class Calibration:
@@ -51,8 +54,9 @@ def calibration_of(
     terms = model.posterior.correction.terms.terms if model.posterior.correction else []
     if not beside and any(term.kind == "backbone" for term in terms):
         calibrate = False  # The polynomial beside a frozen backbone holds for the pathway as it is.
+    rows = MOST_ROWS if backbone or beside else MOST_VALUES // max(3, len(sample.source.targets))
     runs = (
-        Runs(sample.source, held_out, seed)
+        Runs(sample.source, held_out, seed, rows)
         if (model.rerouted or backbone) and is_small(sample.source)
         else None
     )

@@ -12,7 +12,6 @@ from sci_reroute.trust.sampling import evenly
 
 FOLDS = 10
 LONGEST_RUN = 200
-MOST_ROWS = 20_000
 
 Arrays = dict[str, np.ndarray]
 
@@ -34,7 +33,7 @@ class Runs:
         held_out: whether each row belongs to the validation data.
     """
 
-    def __init__(self, windows: Windows, held_out: Windows | None, seed: int) -> None:
+    def __init__(self, windows: Windows, held_out: Windows | None, seed: int, most_rows: int) -> None:
         model = windows.model
         self.outputs = windows.targets
         self.keys = [model.lags_of(name)[lag] for lag in range(model.history) for name in model.state]
@@ -46,7 +45,7 @@ class Runs:
         steps = np.where(np.append(broken[1:], True), windows.horizon, np.diff(time, append=0))
         broken |= np.diff((time - time[broken][stretch]) // LONGEST_RUN, prepend=0) != 0
         stretch = np.cumsum(broken) - 1
-        count = max(1, int((stretch[-1] + 1) * MOST_ROWS / steps.sum()))
+        count = max(1, int((stretch[-1] + 1) * most_rows / steps.sum()))
         kept = np.flatnonzero(np.isin(stretch, evenly(stretch[-1] + 1, count)))
         window = kept.repeat(steps[kept])
         later = np.arange(len(window)) - np.searchsorted(window, window)
