@@ -30,10 +30,9 @@ def test_an_unchecked_pathway_has_the_default_doubt(kind):
 @pytest.mark.parametrize("field", [False, True])
 def test_an_unchecked_range_is_the_doubt(field):
     data = as_field(entangled(scatter=0)) if field else entangled(scatter=0)
-    model = examined(data, rr.Formula({"x": "k * (a - a_ref)"}, {"k": rr.Between(0.9, 1.1)}))
-    np.testing.assert_allclose(
-        half_width(rr.what_if(model, data, RAISED, steps=1).interval)[:, 1], 0.095, rtol=0.15
-    )
+    model = examined(data, rr.Formula({"x": "2.75 * (a - a_ref) / C"}, {"C": rr.Between(1.5, 4)}))
+    interval = rr.what_if(model, data, RAISED, steps=1).interval_of(lambda effect: effect.isel(time=1).mean())
+    np.testing.assert_allclose(interval["x"], 2.75 / np.quantile([1.5, 4], [0.95, 0.05]), rtol=0.07)
     assert model.quantiles == [0]
 
 

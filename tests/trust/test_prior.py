@@ -156,6 +156,14 @@ def test_the_polynomial_learns_from_sparse_noisy_measurements():
     )
 
 
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_a_reading_outside_the_formulas_domain_is_left_out(horizon):
+    data = entangled(scatter=0.3, effect=lambda a, x: a * np.sqrt(x + 40) / 7, noise=0.01)
+    data["x"][3, 0] = -41
+    model = solved(data, rr.Formula({"x": "0.1 * (a - a_ref) * sqrt(x + 40)"}), horizon=horizon)
+    assert model.gains["a"] == pytest.approx(10 / 7, rel=0.02)
+
+
 def test_measurements_at_a_bound_do_not_bend_the_fit():
     rng = np.random.default_rng(0)
     a, b = rng.random((2, 200))

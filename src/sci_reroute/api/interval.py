@@ -32,6 +32,7 @@ from sci_reroute.trust.record import record_of
 BOUND = "bound"
 VALUES_AT_ONCE = 2**23
 MOST_BYTES = 2**28  # Of an answer. Its members are held in memory.
+KEPT_BY_WINSORISING = 0.89  # Of the squares of 32 normal numbers.
 MOST_WEIGHTS_KEPT = 2**20
 
 Reduce = Callable[[xr.Dataset], xr.Dataset]
@@ -41,6 +42,7 @@ Reduce = Callable[[xr.Dataset], xr.Dataset]
 class Interval:
     """effect +- 1.645 sigma, where sigma^2 = share * sum over draws of (the draw's effect - the model's)^2.
 
+    An effect is seldom linear in a `Between`, so with one each side has its own sigma, from the draws on that side.
     No draw shows what a model cannot represent. It is taken to miss the effect by the share of the data's spread
     that it misses them by in held-out free runs, less their noise where that is known. That variance is added.
 
@@ -70,10 +72,14 @@ class Interval:
 
     def __call__(self, effect: xr.Dataset, reduce: Reduce) -> xr.Dataset:
         centre = reduce(effect)
+        signs, sides = xr.DataArray([-1, 1], {BOUND: ["low", "high"]}), bool(self._model.ranges)
         variance = xr.zeros_like(centre)
         try:
-            for departure in self._departures(effect) if self.forcing.arms > 1 else ():
-                variance = variance + self._draws.share * (reduce(effect + departure) - centre) ** 2
+            if self.forcing.arms > 1:
+                moves = (reduce(effect + departure) - centre for departure in self._departures(effect))
+                squares = (2 * (signs * moved).clip(min=0) ** 2 if sides else moved**2 for moved in moves)
+                at_random = self.posterior.draws is not None and not sides
+                variance = self._draws.share * (_winsorised(squares) if at_random else sum(squares, variance))
         except BlowUp:  # The data allow a model that blows up on this query.
             variance = variance + math.inf
         misses = self._misses()
@@ -82,8 +88,7 @@ class Interval:
             variance[name] = variance[name] + misses.get(str(name), 0) ** 2 * (values**2).mean(over) * (
                 values != 0
             )
-        signs = xr.DataArray([-Z_90, Z_90], {BOUND: ["low", "high"]})
-        bounds = (centre + signs * variance**0.5).transpose(BOUND, ...)
+        bounds = (centre + Z_90 * signs * variance**0.5).transpose(BOUND, ...)
         for name, values in centre.data_vars.items():
             bounds[name].attrs = values.attrs
         return bounds
@@ -154,6 +159,21 @@ class Interval:
         ]
 
 
+def _winsorised(squares: Iterator[xr.Dataset]) -> xr.Dataset:
+    """Their sum, with the two largest cut down to the third. A 90% interval owes nothing to a rare wild draw."""
+    first = next(squares)
+    largest = {
+        name: [np.zeros_like(x.values), np.zeros_like(x.values), x.values]
+        for name, x in first.data_vars.items()
+    }
+    rest = {name: np.zeros_like(x.values) for name, x in first.data_vars.items()}
+    for square in squares:
+        for name, kept in largest.items():
+            smallest, *largest[name] = np.sort([*kept, square[name].values], axis=0)
+            rest[name] = rest[name] + smallest
+    return first.copy(data={name: (rest[name] + 3 * largest[name][0]) / KEPT_BY_WINSORISING for name in rest})
+
+
 def _one_at_a_time(model: Emulator, record: Mapping[str, Any]) -> Correction:
     """A member for each size and each `Between`, one standard deviation up.
 
@@ -164,7 +184,7 @@ def _one_at_a_time(model: Emulator, record: Mapping[str, Any]) -> Correction:
     sizes = []
     for part in parts:
         value, found = model.gains[name := part or model.rerouted[0]], gains.get(name, {})
-        doubt = 0 if model.ranges else DOUBT * abs(value)
+        doubt = 0 if model.ranges and len(parts) == 1 else DOUBT * abs(value)
         if found.get("interval") and not record.get("coefficients"):
             error = (found["interval"][1] - found["estimate"]) / Z_90
             doubt = math.hypot(error, value - found["estimate"]) if found["identified"] else min(doubt, error)
@@ -172,9 +192,14 @@ def _one_at_a_time(model: Emulator, record: Mapping[str, Any]) -> Correction:
     quantiles = []
     for name, stated in model.ranges.items():
         fitted = record.get("coefficients", {}).get(name, {}).get("interval")
-        share = np.ptp(fitted) / (0.9 * (stated.high - stated.low)) if fitted else 1
-        quantiles.append(0.75 * min(1, share))  # 1.645 times what this z moves it is 45% of the range.
+        left = np.ptp(fitted) / (0.9 * (stated.high - stated.low)) if fitted else 1
+        quantiles.append(min(1, left))
     moves = torch.diag(torch.tensor(sizes + quantiles, dtype=torch.float64))
     moves = moves[moves.any(1)] if moves.any() else moves
+    share = 1.0
+    if model.ranges:  # At both ends of each interval, since what lies between is no straight line.
+        moves, share = Z_90 * torch.cat([moves, -moves]), 0.5 / Z_90**2
     sized = [(part, "") for part in parts]
-    return Correction(sized=sized, sizes=moves[:, : len(parts)], quantiles=moves[:, len(parts) :])
+    return Correction(
+        sized=sized, sizes=moves[:, : len(parts)], quantiles=moves[:, len(parts) :], share=share
+    )

@@ -6,7 +6,6 @@ from sci_reroute.core.correction import Correction
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
 from sci_reroute.core.pathways import add_fields
-from sci_reroute.core.rerouted import ReRouted
 
 DRAW = "posterior draw"
 
@@ -38,11 +37,8 @@ class Drawn(Emulator):
         model, carry = self.module, {} if carry is None else carry
         if (draw := carry.pop(DRAW, None)) is None:
             return model(fields, prescribed, carry)
-        if isinstance(model, ReRouted):
-            increments = add_fields(model.increments(fields), self.draws.increments(model, fields, draw))
-            predicted = model.predict_with(fields, increments, carry)
-        else:
-            predicted = model.predict(fields, carry)
+        increments = add_fields(model.increments(fields), self.draws.increments(model, fields, draw))
+        predicted = model.predict_with(fields, increments, carry)
         outputs = model.constrain(
             self.draws.added_to(predicted, model, fields, draw), fields, prescribed or {}, carry
         )

@@ -257,6 +257,10 @@ class Emulator(nn.Module):
         except KeyError as missing:
             raise ReRouteError(f"Expected the module to return {missing}, found {list(predicted)}.") from None
 
+    def predict_with(self, fields: Fields, increments: Fields, carry: Fields | None = None) -> Fields:
+        """The prediction with these increments in place of the pathway's. Here there is nowhere for them to enter."""
+        return self.predict(fields, carry)
+
     def _call(self, fields: Fields, *memory: Any) -> Any:
         module = self.module
         if isinstance(module, Channels | Foreign) or fields[self.inputs[0]].dtype != torch.float64:

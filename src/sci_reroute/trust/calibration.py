@@ -6,11 +6,10 @@ from typing import Any
 import torch
 
 from sci_reroute.core.correction import Posterior
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
 from sci_reroute.trust.leftover import leftover_of
 from sci_reroute.trust.outcome import Learned
-from sci_reroute.trust.runs import Runs
+from sci_reroute.trust.runs import finite_runs
 from sci_reroute.trust.sampling import Sample
 from sci_reroute.trust.sizes import fit_sizes
 from sci_reroute.trust.small_data import SmallData, is_small
@@ -56,7 +55,7 @@ def calibration_of(
         calibrate = False  # The polynomial beside a frozen backbone holds for the pathway as it is.
     rows = MOST_ROWS if backbone or beside else MOST_VALUES // max(3, len(sample.source.targets))
     runs = (
-        Runs(sample.source, held_out, seed, rows)
+        finite_runs(sample.source, held_out, seed, rows, device)
         if (model.rerouted or backbone) and is_small(sample.source)
         else None
     )
@@ -66,7 +65,7 @@ def calibration_of(
         if small.free and not calibrate:
             small = SmallData(sample, runs, device, False, seed, beside)
         return Calibration(findings, small.learned() if model.rerouted else unchanged, small)
-    if not isinstance(model, ReRouted):
+    if not model.rerouted:
         return Calibration({}, unchanged)
     findings, learned = fit_sizes(model, sample, device, calibrate)
     return Calibration(findings, learned or unchanged)
@@ -74,6 +73,6 @@ def calibration_of(
 
 def rechecked(sample: Sample, device: torch.device, findings: dict[str, Any]) -> dict[str, Any]:
     """For large data, the test for missing terms. It needs a trained backbone as its control."""
-    if "leftover" in findings or not isinstance(model := sample.model, ReRouted):
+    if "leftover" in findings or not sample.model.rerouted:
         return {}
-    return {"leftover": leftover_of(model, sample, device, findings["ties"])}
+    return {"leftover": leftover_of(sample.model, sample, device, findings["ties"])}

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from sci_reroute.core.correction import Correction
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.fields import Fields
 from sci_reroute.core.pathways import add_fields
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Batch
 from sci_reroute.engine.noise import global_generators
 from sci_reroute.engine.preflight import tile_rows
@@ -60,7 +60,7 @@ class Columns:
 
 
 @torch.no_grad()
-def parts_of(model: ReRouted, sample: Sample, device: torch.device) -> list[Part]:
+def parts_of(model: Emulator, sample: Sample, device: torch.device) -> list[Part]:
     """A gain for each driver where the pathway is a sum over them, and otherwise one for it all."""
     if len(model.rerouted) == 1:
         return list(model.rerouted)
@@ -74,7 +74,7 @@ def parts_of(model: ReRouted, sample: Sample, device: torch.device) -> list[Part
     return list(model.rerouted) if additive or len(set(model.gains.values())) > 1 else [None]
 
 
-def gains_of(model: ReRouted, parts: list[Part]) -> np.ndarray:
+def gains_of(model: Emulator, parts: list[Part]) -> np.ndarray:
     return np.array([model.gains[part or model.rerouted[0]] for part in parts])
 
 
@@ -83,7 +83,7 @@ class Reader:
 
     def __init__(
         self,
-        model: ReRouted,
+        model: Emulator,
         sample: Sample,
         parts: list[Part],
         device: torch.device,
@@ -248,7 +248,7 @@ class Reader:
         )
 
 
-def _screened_inputs(model: ReRouted, sample: Sample) -> dict[str, list[str]]:
+def _screened_inputs(model: Emulator, sample: Sample) -> dict[str, list[str]]:
     """The inputs of each output's regression. Of many, only a few, so that the cost is linear in the outputs.
 
     Those are its own state, and the inputs that go most with its change or with a rerouted driver: the double

@@ -20,7 +20,6 @@ from sci_reroute.core.correction import DOUBT, WHOLE, Correction, Term, Terms
 from sci_reroute.core.fields import Fields
 from sci_reroute.core.legendre import Monomial, curved_terms, factors_of
 from sci_reroute.core.pathways import add_fields
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.survey import Survey
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.networks import Polynomial, polynomial_room
@@ -139,6 +138,7 @@ class Design:
             nudge = 1 if self.model.entry != "input" and index < self.sizes.stop else 10 * NUDGE
             moved = self._evaluate(fields, self.setting(theta + nudge * (np.arange(self.count) == index)))[0]
             by_pathway[..., index - self.sizes.start] = (moved - predicted) / nudge
+        by_pathway, by_input = (np.nan_to_num(each, posinf=0, neginf=0) for each in (by_pathway, by_input))
         return Linearised(self, predicted, features, stretch, by_pathway, by_input)
 
     def at_a_bound(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -207,7 +207,7 @@ class Design:
                 for key in parts[part].keys() & model.lags_of(name):
                     added[key] = added[key] + size * parts[part][key]
             exact = {key: torch.from_numpy(values).to(self.device) for key, values in arrays.items()}
-            features = self.terms(model, fields, torch.float64)
+            features = self.terms(model, fields, torch.float64).nan_to_num(0, 0, 0)
             offsets = dict.fromkeys(self.outputs, torch.zeros((), device=self.device))
             if self.kept is not None:
                 added = add_fields(added, self.kept.increments(model, fields))
@@ -234,7 +234,6 @@ class Design:
         return (stretch * change + corrected).cpu().numpy(), features.cpu().numpy(), stretch.cpu().numpy()
 
     def _frozen_step(self, fields: Fields, increments: Fields) -> Tensor:
-        assert isinstance(self.model, ReRouted)
         for generator in global_generators(self.device):
             generator.manual_seed(0)  # Or noise would swamp the finite differences.
         with uncorrected(self.model):
@@ -288,6 +287,7 @@ class Design:
 
         self.terms = Terms(terms, ranges, far)
         values = self.terms(model, fields, torch.float64).cpu().numpy()
+        values[:, ~np.isfinite(values).all(0)] = 0  # A shape that is not defined at every state is left out.
         sizes = np.sqrt((values**2).mean(0))
         new = residuals(values[:, : len(straight)], values[:, len(self.backbone) :]).std(0)
         directions = values / np.where(sizes > 0, sizes, 1)

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
+from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.design import Design, Linearised
 from sci_reroute.trust.evidence import Gaussian, Prior, maximise_evidence
 from sci_reroute.trust.outcome import ramp
@@ -144,7 +145,9 @@ class Fit:
             for hypothesis in _doubting_sizes(candidate.hypotheses, weight)
         ]
         ends = np.round(np.cumsum([0, *(each.probability for each in self.hypotheses)]) * DRAWS).astype(int)
-        normals = np.split(_even_normals(self.rng, doubted | design.held), ends[1:-1])
+        normals = np.split(
+            _even_normals(self.rng, doubted | design.held, bool(len(design.start))), ends[1:-1]
+        )
         pairs = zip(self.hypotheses, normals, strict=True)
         self.draws = (
             np.concatenate([each.draws(doubted | design.held, z) for each, z in pairs if len(z)]) - self.theta
@@ -177,6 +180,16 @@ class Fit:
             for iteration in range(1, MOST_ITERATIONS):
                 sequential = nudge < 1 or not np.isfinite(runs.measured).all()
                 step = design.linearise(fields, theta, runs.keys if sequential else [])
+                if (lost := ~np.isfinite(step.predicted).all(1)).any():  # The run left the formula's domain.
+                    fields = fields | {
+                        key: np.where(lost, runs.fields[key], fields[key]) for key in runs.keys
+                    }
+                    step = design.linearise(fields, theta, runs.keys if sequential else [])
+                    if not np.isfinite(step.predicted).all():
+                        raise ReRouteError(
+                            "Expected the emulator and its pathway to be finite on the data, over the whole range of "
+                            "each Between, found NaN or inf."
+                        )
                 by_fold, held_out, counts = self._products(step, fields, theta, kept, nudge)
                 among = np.flatnonzero(np.append(fitted[kept], True))
                 own = by_fold if len(among) == by_fold.shape[-1] else by_fold[..., among[:, None], among]
@@ -400,9 +413,13 @@ def _doubting_sizes(hypotheses: list[Hypothesis], weight: float) -> Iterator[Hyp
             yield replace(each, probability=weight * (each.probability + exact * (each.name == RESIZED)))
 
 
-def _even_normals(rng: np.random.Generator, leading: np.ndarray) -> np.ndarray:
-    """Standard normals with a mean square of exactly 1. The `leading` ones matter most, and are also orthogonal."""
-    normals = rng.standard_normal((DRAWS, len(leading)))
-    some = np.flatnonzero(leading)[:DRAWS]
+def _even_normals(rng: np.random.Generator, leading: np.ndarray, mirrored: bool) -> np.ndarray:
+    """Standard normals with a mean square of exactly 1. The `leading` ones matter most, and are also orthogonal.
+
+    `mirrored` ones come in opposite pairs, for an interval whose two sides differ.
+    """
+    normals = rng.standard_normal((DRAWS // (1 + mirrored), len(leading)))
+    some = np.flatnonzero(leading)[: len(normals)]
     normals[:, some] = np.linalg.qr(normals[:, some])[0]
-    return normals / np.sqrt((normals**2).mean(0))
+    normals /= np.sqrt((normals**2).mean(0))
+    return np.stack([normals, -normals], 1).reshape(DRAWS, -1) if mirrored else normals

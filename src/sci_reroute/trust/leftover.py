@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.trust.columns import Part
 from sci_reroute.trust.findings import FLAGGED, PASSED, UNCHECKED, Gain, Leftover
 from sci_reroute.trust.jackknife import Estimates
@@ -57,7 +57,7 @@ class Trial:
         return f"the errors in {self.output} still depend on {how} ({size} the pathway's effect)"
 
 
-def leftover_of(model: ReRouted, sample: Sample, device: torch.device, ties: Ties) -> dict[str, Any]:
+def leftover_of(model: Emulator, sample: Sample, device: torch.device, ties: Ties) -> dict[str, Any]:
     correction = model.posterior.correction
     with uncorrected(model):
         fit = PathwayFit(model, sample, device, candidates=True, added=correction)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.trust.basis import Basis
 from sci_reroute.trust.columns import Columns
 from sci_reroute.trust.polynomials import polynomial, products_by_fold, residuals, solve
@@ -58,7 +58,7 @@ class Moments:
 
 
 class Regression:
-    def __init__(self, model: ReRouted, name: str, columns: Columns, folds: np.ndarray) -> None:
+    def __init__(self, model: Emulator, name: str, columns: Columns, folds: np.ndarray) -> None:
         self.model, self.name, self.columns, self.folds = model, name, columns, folds
         self.is_driver = columns.is_driver
         self.features = np.column_stack([columns.inputs, columns.controls])
@@ -160,7 +160,7 @@ class Regression:
             ]
             for k in self.basis.varying:
                 factor = names[k] if k < len(names) else self.name
-                candidate = Candidate(driver, factor, k < len(names), float(self.basis.mean[k]))
+                candidate = Candidate(driver, factor, bool(k < len(names)), float(self.basis.mean[k]))
                 terms.append((candidate, own[:, index] * centred[:, k]))
         return terms
 

@@ -30,6 +30,7 @@ class Runs:
         index: (step, run), the row of each step. A run that has ended repeats its last, and is not `going`.
         fold: of each run.
         experiments: how many different series of drivers the data hold.
+        places: each row's index among all trajectories and times.
         held_out: whether each row belongs to the validation data.
     """
 
@@ -76,10 +77,11 @@ class Runs:
         self.going = np.arange(lengths.max())[:, None] < lengths
         self.index = first + np.minimum(np.arange(lengths.max())[:, None], lengths - 1)
         self.longest = int(np.unique(stretch, return_counts=True)[1].max())
+        self.places = trajectory * windows.data.length + time
         self.held_out = np.zeros(len(fold), bool)
         if held_out is not None and held_out.data is windows.data:
             places = held_out.trajectory * windows.data.length + held_out.time
-            self.held_out = np.isin(trajectory * windows.data.length + time - later, places.numpy())
+            self.held_out = np.isin(self.places - later, places.numpy())
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -119,3 +121,22 @@ class Runs:
             return shuffled[experiment.ravel()].repeat(np.diff(first, append=len(stretch)))
         block = (time - time.min()) * FOLDS // (np.ptp(time) + 1)
         return block[np.maximum.accumulate(np.arange(len(time)) * starts)]
+
+
+def finite_runs(
+    windows: Windows, held_out: Windows | None, seed: int, most_rows: int, device: torch.device
+) -> Runs | None:
+    """Without the windows in which the pathway is not finite, as at a reading outside its formula's domain."""
+    while len(windows):
+        runs = Runs(windows, held_out, seed, most_rows)
+        fields = {
+            key: torch.from_numpy(values).to(device, windows.dtype) for key, values in runs.fields.items()
+        }
+        total = sum(windows.model.pathway_at(fields).values(), torch.zeros(len(runs), device=device))
+        if not len(bad := runs.places[~total.isfinite().cpu().numpy()]):
+            return runs
+        starts = (windows.trajectory * windows.data.length + windows.time).numpy()
+        windows = windows.select(
+            torch.from_numpy(~np.isin(starts, bad[:, None] - np.arange(windows.horizon)))
+        )
+    return None

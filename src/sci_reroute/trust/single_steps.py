@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from sci_reroute.core.correction import Correction
-from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.trust.columns import Part, Reader, gains_of, parts_of
 from sci_reroute.trust.findings import Gain
 from sci_reroute.trust.freedom import tied_to
@@ -26,7 +26,7 @@ Ties = dict[str, list[str] | None]
 
 
 @contextmanager
-def uncorrected(model: ReRouted) -> Iterator[None]:
+def uncorrected(model: Emulator) -> Iterator[None]:
     """Without the terms that were added to its outputs. Those and its gains are put back afterwards."""
     gains, correction, model.posterior.correction = dict(model.gains), model.posterior.correction, None
     try:
@@ -44,7 +44,7 @@ class PathwayFit:
 
     def __init__(
         self,
-        model: ReRouted,
+        model: Emulator,
         sample: Sample,
         device: torch.device,
         candidates: bool,

@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 from scipy.special import expit
 
 from sci_reroute.core.correction import DOUBT, WHOLE, Correction, Posterior, Term, Terms
-from sci_reroute.core.rerouted import ReRouted
+from sci_reroute.core.emulator import Emulator
 from sci_reroute.engine.preflight import tile_rows
 from sci_reroute.trust.findings import Coefficient, Gain
 from sci_reroute.trust.findings import Term as AddedTerm
@@ -32,7 +32,7 @@ POOLED_BIAS, OUTPUT_BIAS = 0.006, 0.02
 
 
 def fit_sizes(
-    model: ReRouted, sample: Sample, device: torch.device, calibrate: bool
+    model: Emulator, sample: Sample, device: torch.device, calibrate: bool
 ) -> tuple[dict[str, Any], Learned | None]:
     """The findings, and what the model should take. That is None where it should stay as it is."""
     with uncorrected(model):
@@ -112,7 +112,7 @@ def _by_output(fit: PathwayFit, index: int, pooled: float) -> dict[str, dict[str
     return {name: outputs.get(name, {"value": pooled, "interval": None}) for name in own} if outputs else {}
 
 
-def _values(model: ReRouted, gains: dict[str, Gain]) -> dict[str, float]:
+def _values(model: Emulator, gains: dict[str, Gain]) -> dict[str, float]:
     return {name: gains[name if name in gains else WHOLE].value for name in model.rerouted}
 
 
@@ -171,7 +171,7 @@ def _with_sizes(added: Correction | None, gains: dict[str, Gain]) -> Correction 
 
 @torch.no_grad()
 def _into_ranges(
-    model: ReRouted, sample: Sample, device: torch.device, learned: Learned, gains: dict[str, Gain]
+    model: Emulator, sample: Sample, device: torch.device, learned: Learned, gains: dict[str, Gain]
 ) -> tuple[dict[str, Any], dict[str, Gain]]:
     """Move each `Between` until the pathway has the fitted size. The gain keeps what their ranges cannot reach."""
     ((part, gain),) = gains.items()

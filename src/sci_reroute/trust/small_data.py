@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from sci_reroute.core.correction import WHOLE, Posterior
-from sci_reroute.core.rerouted import ReRouted
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.networks import Polynomial
 from sci_reroute.trust.columns import parts_of
@@ -48,9 +47,7 @@ class SmallData:
         self, sample: Sample, runs: Runs, device: torch.device, calibrate: bool, seed: int, beside: bool
     ) -> None:
         self.model = model = sample.model
-        self.parts = (
-            [part or WHOLE for part in parts_of(model, sample, device)] if isinstance(model, ReRouted) else []
-        )
+        self.parts = [part or WHOLE for part in parts_of(model, sample, device)] if model.rerouted else []
         others = [name for name in model.inputs if name not in model.rerouted]
         noise = _measurement_errors(runs, model.state) if model.rerouted else {}
         self.ties = {name: tied_to(sample, name, others, noise) for name in model.rerouted}
