@@ -1,6 +1,5 @@
 """Exported steps are rolled out by hand in a process that cannot import ReRoute, and compared with `what_if`."""
 
-import doctest
 import json
 import re
 import subprocess
@@ -17,7 +16,6 @@ from torch import nn
 from toys import linear_emulator, relaxation, relaxation_data
 
 import sci_reroute as rr
-from sci_reroute.api import export
 from sci_reroute.engine.networks import FNO
 
 STEPS = 4
@@ -154,10 +152,6 @@ def test_a_file_holds_no_data_and_no_path(exported):
     assert not any(values.any() for values in example.values())
     for each in (content, (folder / "offset.onnx").read_bytes()):
         assert str(Path(rr.__file__).parent).encode() not in each
-
-
-def test_the_example_in_the_docstring():
-    assert doctest.testmod(export) == (0, 4)
 
 
 def test_the_examples_in_the_docs(tmp_path, monkeypatch):

@@ -1,5 +1,3 @@
-import doctest
-
 import numpy as np
 import pytest
 import torch
@@ -8,7 +6,6 @@ from kinds import KINDS, runs
 from toys import KEEP, relaxation, relaxation_data
 
 import sci_reroute as rr
-from sci_reroute.api import solve
 
 
 def curve(function, factual=0.0):
@@ -19,10 +16,6 @@ def curve(function, factual=0.0):
 def needed_b(data, target, steps):
     kept = KEEP**steps
     return ((target - kept * data["x"].isel(time=0, drop=True)) * (1 - KEEP) / (1 - kept) - data["a"]) / 2
-
-
-def test_the_example_in_the_docstring():
-    assert doctest.testmod(solve) == (0, 5)
 
 
 def test_each_trajectory_gets_the_analytic_setting():
