@@ -200,7 +200,7 @@ def test_training_agrees_and_resumes_exactly(kernel_calls, threads, tmp_path, mo
     np.testing.assert_allclose(found["validation_loss"], expected["validation_loss"], rtol=1e-4)
     update = Trainer._update
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Trainer, "_update", lambda self: sys.exit() if self.done == 4 else update(self))
+        patch.setattr(Trainer, "_update", lambda self, lr: sys.exit() if self.done == 4 else update(self, lr))
         rr.finetune(resumed, DATA, compile=True, out=tmp_path, **options)
     rr.finetune(resumed, DATA, compile=True, out=tmp_path, **options)
     assert same_weights(weights(resumed), weights(unbroken))
