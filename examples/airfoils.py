@@ -21,6 +21,7 @@ import sci_reroute as rr
 SHAPE = [*(f"{side}{i}" for side in ("upper", "lower") for i in range(8)), "leading_edge", "trailing_edge"]
 INPUTS = [*SHAPE, "Re", "alpha"]
 THIN_AIRFOIL = rr.Linear("alpha", {"CL": 2 * np.pi * np.pi / 180})  # 2 pi for each radian
+RECIPES = {"1,000 updates, not held": {"updates": 1000, "lr": 3e-3, "hold": False}, "rerouted": {}}
 
 
 class Lift(nn.Module):
@@ -77,7 +78,7 @@ def foils(count, rng):
     )
 
 
-def run(seed, measured=8, **options):
+def run(seed, measured=8):
     rng = np.random.default_rng(seed)
     names = foils(measured + 30, rng)
     data, same, other = (
@@ -86,7 +87,6 @@ def run(seed, measured=8, **options):
         tunnel(names[measured:], 10, rng),
     )
     emulator = rr.Emulator(Lift(), INPUTS, ["CL"])
-    model = rr.ReRouted(emulator, {"alpha": "auto"}, THIN_AIRFOIL)
 
     def errors(model):
         return {
@@ -98,15 +98,17 @@ def run(seed, measured=8, **options):
     found["rerouted, before training"] = errors(
         rr.ReRouted(emulator, {"alpha": data.alpha.mean().item()}, THIN_AIRFOIL)
     )
-    began = time.process_time()
-    history = rr.finetune(model, data, seed=seed, progress=False, **options)
-    found |= {"CPU seconds": time.process_time() - began, "updates": int(history.index[-1])}
-    return found | {"rerouted": errors(model)}
+    for name, options in RECIPES.items():
+        model, began = rr.ReRouted(emulator, {"alpha": "auto"}, THIN_AIRFOIL), time.process_time()
+        history = rr.finetune(model, data, seed=seed, progress=False, **options)
+        found[name] = {"CPU seconds": time.process_time() - began, "updates": int(history.index[-1])}
+        found[name] |= errors(model) | {"gain": model.gains["alpha"]}
+    return found
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    results = [run(seed) for seed in range(3)]
+    results = [run(seed) for seed in range(10, 15)]  # Not those that the defaults were developed on.
     path = Path(__file__).parents[1] / "benchmarks" / "results" / "airfoils.json"
     path.write_text(json.dumps(results, indent=1) + "\n")
     print(path.read_text())
