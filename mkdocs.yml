@@ -66,6 +66,7 @@ nav:
           - example-reactor.md
           - example-glucose.md
           - example-solar.md
+          - example-airfoils.md
   - Explanation:
       - method.md
       - trust.md
