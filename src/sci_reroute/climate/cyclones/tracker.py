@@ -190,7 +190,7 @@ class Tracker:
         """Goes back to what `save` wrote. A restored step that is fed again is replaced."""
         restored = {}
         try:
-            with np.load(path, allow_pickle=False) as saved:
+            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 header = json.loads(str(saved["header"]))
                 if header["version"] > FORMAT_VERSION:
                     raise ValueError(f"format {header['version']} is from a later release")

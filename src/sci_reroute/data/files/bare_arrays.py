@@ -51,7 +51,8 @@ def load_arrays(file: File) -> dict[str, xr.Variable]:
         source = file.path if file.is_local else opened
         try:
             if file.kind == NUMPY:
-                stored = np.load(source, mmap_mode="c" if file.is_local else None, allow_pickle=False)
+                mapped = file.is_local and file.unpacked.suffix.lower() == ".npy"
+                stored = np.load(source if mapped else opened, "c" if mapped else None, allow_pickle=False)
                 return flatten("", stored if isinstance(stored, np.ndarray) else dict(stored), 0)
             import torch
 
