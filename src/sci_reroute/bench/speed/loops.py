@@ -165,7 +165,7 @@ class Finetune(_Loops):
 
     def ours(self, count: int, optimizer: str = "adam", **options: Any) -> None:
         options |= {"batch_size": self.batch_size, "validation": self.held_out, "device": self.device}
-        options |= {"lr": DEFAULT_LR[optimizer], "hold": False}
+        options |= {"lr": DEFAULT_LR[optimizer], "hold": False, "calibrate": False}  # As the peer has them.
         finetune(
             self.model, self.data, self.horizon, updates=count, optimizer=optimizer, progress=False, **options
         )
