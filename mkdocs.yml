@@ -67,6 +67,7 @@ nav:
           - example-glucose.md
           - example-solar.md
           - example-airfoils.md
+          - example-airfoils.md
   - Explanation:
       - method.md
       - trust.md
