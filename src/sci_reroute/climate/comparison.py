@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from sci_reroute.climate.scores import VALUES_PER_BLOCK, after_start
-from sci_reroute.climate.significance import Estimate, block_starts, estimate
+from sci_reroute.climate.significance import ENOUGH_VALUES, Estimate, block_starts, estimate
 from sci_reroute.data.time.steps import elapsed
 from sci_reroute.errors import ReRouteError
 
@@ -90,7 +90,10 @@ class Comparison:
     def ratio(self, above: np.ndarray, below: np.ndarray) -> Estimate | None:
         """Of two series' time means, by the delta method. None unless the lower is well clear of zero."""
         top, bottom = self.mean(above), self.mean(below)
-        if not abs(bottom.mean) > 2 * bottom.half_width:
+        # A warming that still grows has no standard error, but it is clear if every block shows it.
+        blocks = np.add.reduceat(below * self.steps, self.starts, axis=1)
+        one_sign = blocks.size >= ENOUGH_VALUES and (blocks * bottom.mean > 0).all()
+        if not (one_sign or abs(bottom.mean) > 2 * bottom.half_width):
             return None
         ratio = top.mean / bottom.mean
         noise = self.mean((above - ratio * below) / bottom.mean)
