@@ -171,6 +171,7 @@ def test_the_score_equals_that_of_fmes_evaluator(reroute, rerouted, data_folder,
     assert f"ensemble-mean-first {ours.by_variable['ensemble_mean']['h500']:.4f}" in said
 
 
+@pytest.mark.filterwarnings("ignore:Requested variable")  # Of fme's target file, which has only the forcing.
 def test_fmes_inference_runs_the_rerouted_model(rerouted, data, data_folder, tmp_path, no_fme_plots):
     data[list(STATE)].isel(time=[0]).to_netcdf(tmp_path / "ic.nc")
     config = {

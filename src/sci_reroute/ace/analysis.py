@@ -299,14 +299,14 @@ def headline(folder: Path) -> pd.DataFrame:
     """The diagnostics as text, without the plain global means: each with its 95% interval, and what would settle it."""
     if not (folder / results.DIAGNOSTICS).is_file():
         return pd.DataFrame()
-    table = pd.read_csv(folder / results.DIAGNOSTICS, dtype={"units": str})
+    table = pd.read_csv(folder / results.DIAGNOSTICS, dtype={"units": str, "to_settle": str})
     table = table[~table["quantity"].str.startswith(GLOBAL_MEAN)]
     widths = (table["high"] - table["low"]) / 2
     values = [
         f"{value:+.3g}{'' if np.isnan(width) else f' ± {width:.2g}'} {'' if units == '1' else units}".strip()
         for value, width, units in zip(table["value"], widths, table["units"], strict=True)
     ]
-    notes = table["to_settle"].fillna("").astype(str)
+    notes = table["to_settle"].fillna("")
     text = table[["scenario", "model", "quantity"]].assign(
         **{"value, 95%": values, "to tell it from noise": notes}
     )
