@@ -25,8 +25,13 @@ PLAUSIBLE = {
 }
 
 
-def in_own_units(data: xr.Dataset, known: Mapping[str, str], space: tuple[str, str]) -> xr.Dataset:
-    """Converted as each window is read. `known` has the checkpoint's variables, and their units or ""."""
+def in_own_units(
+    data: xr.Dataset, known: Mapping[str, str], means: Mapping[str, float], space: tuple[str, str]
+) -> xr.Dataset:
+    """Converted as each window is read. `known` has the checkpoint's variables, and their units or "".
+
+    A variable is held to no range that its mean in the checkpoint, in `means`, lies outside.
+    """
     converted = {}
     for name in known.keys() & data.data_vars.keys():
         values, wanted = data[name].variable, "1" if name in FRACTIONS else known[name]
@@ -35,7 +40,7 @@ def in_own_units(data: xr.Dataset, known: Mapping[str, str], space: tuple[str, s
             values = converted[name] = lazy.load() if is_in_memory(values) else lazy
             values.attrs = values.attrs | {"units": wanted}
         for starts, (low, high, most, unit) in PLAUSIBLE.items():
-            if name.startswith(starts):
+            if name.startswith(starts) and low < means.get(name, (low + high) / 2) < high:
                 first = values.isel({dim: 0 for dim in values.dims if dim not in space}).values
                 if (first := first[np.isfinite(first)]).size and not (
                     low < first.mean() < high and first.max() < most

@@ -151,7 +151,7 @@ class AceEmulator(Emulator):
         if "time" in data.dims:
             self.grid.require_same_step(data["time"].values)
         space = (find_axis(data, LAT), find_axis(data, LON))
-        data = in_own_units(data, self.units, space)
+        data = in_own_units(data, self.units, self.means, space)
         data = data.assign_coords(
             {space[0]: data[space[0]].assign_attrs(CF_AXES[LAT])}
         )  # Its cells' weights.

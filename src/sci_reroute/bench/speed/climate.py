@@ -29,7 +29,8 @@ for _layer in range(LAYERS):
     STATE[f"specific_total_water_{_layer}"] = 3e-6 * 3**_layer, 1e-7 * 3**_layer
     STATE |= dict.fromkeys([f"eastward_wind_{_layer}", f"northward_wind_{_layer}"], (0, 8))
 RADIATION = ["ULWRFsfc", "ULWRFtoa", "DLWRFsfc", "DSWRFsfc", "USWRFsfc", "USWRFtoa"]
-DIAGNOSTICS = dict.fromkeys([*RADIATION, "TMP850", "h500"], (250, 20)) | {
+DIAGNOSTICS = dict.fromkeys([*RADIATION, "TMP850"], (250, 20)) | {
+    "h500": (5600, 100),
     "LHTFLsfc": (85, 10),
     "SHTFLsfc": (18, 5),
     "PRATEsfc": (3.4e-5, 4e-6),
