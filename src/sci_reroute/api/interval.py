@@ -43,8 +43,9 @@ class Interval:
     """effect +- 1.645 sigma, where sigma^2 = share * sum over draws of (the draw's effect - the model's)^2.
 
     An effect is seldom linear in a `Between`, so with one each side has its own sigma, from the draws on that side.
-    No draw shows what a model cannot represent. It is taken to miss the effect by the share of the data's spread
-    that it misses them by in held-out free runs, less their noise where that is known. That variance is added.
+    No draw shows what a model cannot represent, so a variance for that is added. The polynomial is taken to miss
+    the effect by the share of the data's spread that its held-out runs miss them by, less their noise. Any other
+    network misses it by the whole error of those runs. Neither is over DOUBT of the effect.
 
     The draws run when first asked for, on the model as it was at the query.
     """
@@ -82,25 +83,22 @@ class Interval:
                 variance = self._draws.share * (_winsorised(squares) if at_random else sum(squares, variance))
         except BlowUp:  # The data allow a model that blows up on this query.
             variance = variance + math.inf
-        misses = self._misses()
         for name, values in centre.data_vars.items():
             over = [dim for dim in values.dims if dim not in self.forcing.intervention.sweep]
-            variance[name] = variance[name] + misses.get(str(name), 0) ** 2 * (values**2).mean(over) * (
-                values != 0
-            )
+            size = (values**2).mean(over) ** 0.5
+            variance[name] = variance[name] + self._miss(str(name), size) ** 2 * (values != 0)
         bounds = (centre + Z_90 * signs * variance**0.5).transpose(BOUND, ...)
         for name, values in centre.data_vars.items():
             bounds[name].attrs = values.attrs
         return bounds
 
-    def _misses(self) -> dict[str, float]:
-        replay = (self.record or {}).get("replay", {})
-        errors, spread = replay.get("errors", {}), replay.get("spread", {})
-        unexplained = self.record and self.record.get("unexplained")
-        shares = {
-            name: math.inf if x is None else x / spread[name] for name, x in errors.items() if spread[name]
-        }
-        return {name: min(share, DOUBT) for name, share in (unexplained or shares).items()}
+    def _miss(self, name: str, size: xr.DataArray) -> xr.DataArray:
+        """The model's own error in an effect whose root mean square is `size`."""
+        record = self.record or {}
+        if "unexplained" in record:
+            return min(record["unexplained"].get(name, 0), DOUBT) * size
+        error = record.get("replay", {}).get("errors", {}).get(name, 0)
+        return (DOUBT * size).clip(max=math.inf if error is None else error)
 
     @cached_property
     def _model(self) -> Emulator:
