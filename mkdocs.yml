@@ -71,9 +71,11 @@ nav:
   - Explanation:
       - method.md
       - trust.md
+      - calibration.md
       - proofs.md
       - architecture.md
       - Results:
+          - rough-pathways.md
           - advection-diffusion.md
           - climate-benchmark.md
           - speed.md

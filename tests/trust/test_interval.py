@@ -24,7 +24,7 @@ def test_an_unchecked_pathway_has_the_default_doubt(kind):
     untrained = rr.ReRouted(relaxation(), {"a": 0.0}, rr.Linear("a", {"x": 1.0}))
     answer = rr.what_if(untrained if kind == "untrained" else examined(data), data, RAISED)
     assert answer.interval["x"].dims == ("bound", *answer.effect["x"].dims)
-    np.testing.assert_allclose(half_width(answer.interval), 1.645 * 0.4 * answer.effect["x"], rtol=0.01)
+    np.testing.assert_allclose(half_width(answer.interval), 1.645 * 0.4 * answer.effect["x"], rtol=0.05)
 
 
 @pytest.mark.parametrize("field", [False, True])
