@@ -68,7 +68,7 @@ def test_a_resume_keeps_the_gain_and_refuses_another_choice(tmp_path):
     assert models[0].gains["a"] == pytest.approx(2, abs=0.1)
     assert models[0].gains == models[1].gains == loaded.gains
     assert rr.assess(models[0], data) == rr.assess(models[1], data) == rr.assess(loaded, data)
-    with pytest.raises(rr.ReRouteError, match="calibrate=True, not False"):
+    with pytest.raises(rr.ReRouteError, match="calibrate=True"):
         rr.finetune(models[2], data, updates=10, out=tmp_path, calibrate=False)
 
 

@@ -1,6 +1,5 @@
 """An emulator for users who have only data."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from sci_reroute.core.bounds import Bounds
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.data.survey import survey
 from sci_reroute.data.trajectories import Trajectories
-from sci_reroute.engine.networks import build_network, polynomial_room
+from sci_reroute.engine.networks import build_network, is_wide
 from sci_reroute.errors import ReRouteError, require_count
 
 DEFAULT_MODES = 16
@@ -80,6 +79,5 @@ def new_emulator(
 
 
 def _suits_a_polynomial(data: Trajectories, inputs: int, outputs: int) -> bool:
-    wide = math.comb(inputs + 3, 3) > polynomial_room(inputs, outputs)  # It has no room for every cubic term.
     few = inputs <= MOST_INPUTS and outputs <= MOST_OUTPUTS and not data.space
-    return few and data.count * data.length <= (MOST_ROWS_IF_WIDE if wide else MOST_ROWS)
+    return few and data.count * data.length <= (MOST_ROWS_IF_WIDE if is_wide(inputs, outputs) else MOST_ROWS)

@@ -34,6 +34,7 @@ from sci_reroute.fast import Precision, accelerate
 from sci_reroute.trust import record
 from sci_reroute.trust.calibration import calibration_of
 from sci_reroute.trust.sampling import Sample, draw_sample, sample_size
+from sci_reroute.trust.small_data import is_small
 
 LARGEST_PROXY_SHARE = 0.1  # Of the pathway's effect.
 
@@ -204,8 +205,8 @@ def _start(
     elif _counts_twice(trainer.loss, trainer.training):
         trainer.may_keep_start = False
         frozen = not trainer.parameters or isinstance(model.original.module, Corrected)
-        if frozen and calibration.small:
-            install(fit(beside=True), None, trainer, sample, held_out)
+        if frozen and is_small(sample.source) and (beside := fit(beside=True)).small:
+            install(beside, None, trainer, sample, held_out)
         elif not trainer.parameters:
             model.record.pop("trust")
             raise ReRouteError(

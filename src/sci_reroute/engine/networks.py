@@ -51,6 +51,11 @@ def polynomial_room(inputs: int, outputs: int) -> int:
     return 1 + inputs + min(90, 300 // outputs)
 
 
+def is_wide(inputs: int, outputs: int) -> bool:
+    """Whether a polynomial has no room for every cubic term."""
+    return math.comb(inputs + 3, 3) > polynomial_room(inputs, outputs)
+
+
 class MLP(nn.Module):
     """`layers` hidden layers of `width` SiLU units beside a linear map, applied at every point of space."""
 

@@ -7,6 +7,7 @@ import torch
 
 from sci_reroute.core.correction import Posterior
 from sci_reroute.data.windows import Windows
+from sci_reroute.engine.networks import is_wide
 from sci_reroute.trust.leftover import leftover_of
 from sci_reroute.trust.outcome import Learned
 from sci_reroute.trust.runs import finite_runs
@@ -53,10 +54,15 @@ def calibration_of(
     terms = model.posterior.correction.terms.terms if model.posterior.correction else []
     if not beside and any(term.kind == "backbone" for term in terms):
         calibrate = False  # The polynomial beside a frozen backbone holds for the pathway as it is.
+    # A cramped polynomial would take its own misfit for the driver's effect. The fit for large data has the
+    # backbone's prediction to go by, but cannot fit a scale, nor every `Between`.
+    cramped = is_wide(len(model.inputs) * model.history, len(sample.source.targets))
+    solved = not all(term.is_added for term in terms)  # Then some of them are its backbone's.
+    stands_in = model.rerouted and (solved or not cramped or model.ranges or model.entry == "scale")
     rows = MOST_ROWS if backbone or beside else MOST_VALUES // max(3, len(sample.source.targets))
     runs = (
         finite_runs(sample.source, held_out, seed, rows, device)
-        if (model.rerouted or backbone) and is_small(sample.source)
+        if (stands_in or backbone or beside) and is_small(sample.source)
         else None
     )
     if runs is not None and runs.folds > 1:
