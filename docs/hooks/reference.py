@@ -11,11 +11,11 @@ from mkdocs.structure.files import File
 PAGES = {
     "python": (
         "sci_reroute",
-        "`import sci_reroute as rr`. [The library](../library.md) shows how these fit together.",
+        "Import it as `rr`. [The library](../library.md) shows how these fit together.",
     ),
     "ace": (
         "sci_reroute.ace",
-        "These need the `ace` extra. In the examples, `era5/` is a download of Ai2's repository, as in "
+        "They need the `ace` extra. In the examples, `era5/` is a download of Ai2's repository, as in "
         "[the guide](../ace.md).",
     ),
     "cyclones": (
@@ -23,7 +23,10 @@ PAGES = {
         "In the examples, `run.nc` holds six-hourly fields, and `era5.csv` and `ace2.csv` hold years of tracks. "
         "[The guide](../cyclones.md) lists the variables.",
     ),
-    "tables": ("sci_reroute.data.files", "Tables as DataFrames. [The guide](../data.md) lists the formats."),
+    "tables": (
+        "sci_reroute.data.files",
+        "They treat tables as DataFrames. [The guide](../data.md) lists the formats.",
+    ),
 }
 # A class shows its constructor and these members. Its others serve the engine.
 MEMBERS = {
@@ -47,7 +50,7 @@ def api_page(module, introduction):
     names = (
         ["read_table", "write_table"] if module.endswith("files") else importlib.import_module(module).__all__
     )
-    parts = [f"# `{module}`", introduction]
+    parts = [f"These names are in `{module}`. {introduction}"]
     for name in sorted(set(names) - {"ace"}, key=str.lower):
         options = {"filters": [f"^({MEMBERS[name]})"]} if name in MEMBERS else {"members": False}
         parts.append(f"::: {module}.{name}\n    options: {json.dumps(options)}")
