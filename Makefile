@@ -28,7 +28,7 @@ proofs:
 # The cookbook's recipes that need heavy packages: ONNX Runtime, JAX, XGBoost, PEFT and NeuralFoil.
 cookbook-check: .venv/.dev
 	$(INSTALL) ".[cookbook]"
-	COOKBOOK=1 $(BIN)/pytest tests/library/test_cookbook.py -k "LoRA or ONNX or JAX or XGBoost or NeuralFoil"
+	COOKBOOK=1 $(BIN)/pytest -W default tests/library/test_cookbook.py -k "LoRA or ONNX or JAX or XGBoost or NeuralFoil"
 
 # Every stage of the climate benchmark, on the real GCM, at a size whose figures mean nothing.
 climate-check: .venv/.dev
