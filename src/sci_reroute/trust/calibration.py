@@ -1,9 +1,12 @@
 """The pathway as a prior: the data correct it where a driver varies on its own, and leave it where it does not."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from sci_reroute.core.correction import Posterior
 from sci_reroute.data.windows import Windows
@@ -33,6 +36,14 @@ class Calibration:
     small: SmallData | None = None
 
 
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The fits pass to and fro between NumPy and torch, whose idle threads would spin on each other's cores."""
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+@_one_blas_thread()
 @torch.no_grad()
 def calibration_of(
     sample: Sample,
@@ -77,6 +88,7 @@ def calibration_of(
     return Calibration(findings, learned or unchanged)
 
 
+@_one_blas_thread()
 def rechecked(sample: Sample, device: torch.device, findings: dict[str, Any]) -> dict[str, Any]:
     """For large data, the test for missing terms. It needs a trained backbone as its control."""
     if "leftover" in findings or not sample.model.rerouted:
