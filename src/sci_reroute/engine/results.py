@@ -2,7 +2,10 @@
 
 import glob
 import json
+import threading
 import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,8 @@ RESULTS, RESTART = "results", "restart.safetensors"
 Opened = tuple[dict[str, xr.Dataset], dict[str, Any]]
 
 _readers: "weakref.WeakSet[_Reader]" = weakref.WeakSet()
+# dask reads in several threads, and HDF5 crashes if one opens or closes a file while another uses any.
+_one_at_a_time = threading.RLock()
 
 
 def home_of(path: Path) -> Path:
@@ -96,6 +101,7 @@ class _Reader:
     def __init__(self, path: Path, id: str) -> None:
         self.path, self.id = path, id
         self.retired: _Retired | None = None
+        self._close: Callable[[], None] = lambda: None
         self._find()
         _readers.add(self)
 
@@ -117,6 +123,10 @@ class _Reader:
         return xr.Dataset(lazy, opened.coords.to_dataset().compute().coords, opened.attrs)
 
     def read(self, arm: str, name: str, key: Any) -> np.ndarray:
+        with nullcontext() if store_for(self.path) is ZarrStore else _one_at_a_time:
+            return self._read(arm, name, key)
+
+    def _read(self, arm: str, name: str, key: Any) -> np.ndarray:
         while True:
             place, stamp, arms = self._opened
             try:
@@ -138,11 +148,9 @@ class _Reader:
         for place in (self.path, draft_of_results(self.path), _retired_name(self.path, self.id)):
             stamp = _stamp(place)
             if self.is_in(place):
-                self._opened = (
-                    place,
-                    stamp,
-                    open_groups(locate(place), [FACTUAL, COUNTERFACTUAL], cache=False)[0],
-                )
+                self._close()  # Now, and not whenever some thread collects it.
+                arms, self._close = open_groups(locate(place), [FACTUAL, COUNTERFACTUAL], cache=False)
+                self._opened = place, stamp, arms
                 return
         raise ReRouteError(
             f"Expected this answer's values in {self.path}, found that they have since been replaced or removed. "
