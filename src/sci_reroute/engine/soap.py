@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sci_reroute.engine.tensor_files import as_real
 from sci_reroute.fast import CudaGraphed
+from sci_reroute.fast.products import matrix_product
 from sci_reroute.fast.torch_private import fused_adam
 
 DECAY = 0.95  # of every running mean
@@ -139,7 +140,7 @@ class Eigenbasis:
     def observe(self, gradient: Tensor) -> None:
         for axis, covariance in self.covariances.items():
             flat = gradient.movedim(axis, 0).reshape(len(covariance), -1)
-            covariance.addmm_(flat, flat.T, beta=DECAY, alpha=1 - DECAY)
+            covariance.lerp_(matrix_product(flat, flat.T), 1 - DECAY)
 
     def turn(self, mean: Tensor, square: Tensor) -> None:
         """One step of power iteration. The mean turns along, and each second moment stays with its vector."""
@@ -159,5 +160,5 @@ class Eigenbasis:
             return tensor @ matrices[0]
         for axis, size in enumerate(self.shape):
             flat = tensor.reshape(size, -1).T
-            tensor = flat @ matrices[axis] if axis in matrices else flat
+            tensor = matrix_product(flat, matrices[axis]) if axis in matrices else flat
         return tensor.reshape(self.shape)

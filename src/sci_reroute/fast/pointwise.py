@@ -8,6 +8,13 @@ from torch import Tensor
 
 from sci_reroute.fast.gelu import RationalGelu
 from sci_reroute.fast.products import product, reshaped
+from sci_reroute.fast.torch_private import silu_
+
+_IN_PLACE: dict[Callable[..., Tensor], Callable[[Tensor], Tensor]] = {
+    F.gelu: torch.ops.aten.gelu_.default,
+    F.silu: silu_,
+    F.relu: torch.relu_,
+}
 
 
 def channel_map(x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool = False) -> Tensor:
@@ -27,8 +34,8 @@ def activate(function: Callable[[Tensor], Tensor], temporary: Tensor) -> Tensor:
     if function is F.gelu and torch.compiler.is_compiling():
         fits = temporary.is_cpu and temporary.dtype == torch.float32
         return RationalGelu.apply(temporary) if fits else function(temporary)
-    if function is F.gelu and not torch.is_grad_enabled():
-        return torch.ops.aten.gelu_.default(temporary)
+    if function in _IN_PLACE and not torch.is_grad_enabled():
+        return _IN_PLACE[function](temporary)
     return function(temporary)
 
 

@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sci_reroute.fast.torch_private import untracked_view
+from sci_reroute.fast import onednn
+from sci_reroute.fast.torch_private import in_forward_mode, in_function_transform, untracked_view
 
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -40,6 +42,9 @@ def product(a: Tensor, b: Tensor, offset: Tensor | None = None, tf32: bool = Fal
         return product(a.float(), b.float(), None if offset is None else offset.float()).to(a.dtype)
     if not tf32 and (kernel := _narrow_kernel(a, b)):
         return kernel(a, b, offset)
+    if _suits_onednn(a, b):
+        y = _onednn_product(a, b)
+        return y if offset is None else y.add_(offset)
     if offset is not None and _accumulates(a):
         return torch.baddbmm(offset, a, b)
     y = tf32_product(a, b) if tf32 and _has_tensor_cores(a) else torch.bmm(a, b)
@@ -50,12 +55,14 @@ def matrix_product(a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
     """a @ b for two matrices. Unlike a batch's, a transposed factor's gradient comes out transposed too."""
     if _is_emulated(a):
         return (a.float() @ b.float()).to(a.dtype)
-    own_kernel = _has_tensor_cores(a) if tf32 else _narrow_kernel(a, b)
+    own_kernel = _suits_onednn(a, b) or (_has_tensor_cores(a) if tf32 else _narrow_kernel(a, b))
     return reshaped(product(a[None], b[None], tf32=tf32), (len(a), b.shape[1])) if own_kernel else a @ b
 
 
 def add_product(temporary: Tensor, a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
     """temporary + a @ b for two matrices, in the shape of `temporary`, which may be overwritten."""
+    if _suits_onednn(a, b):
+        return temporary.add_(_onednn_product(a[None], b[None]).view(temporary.shape))
     if _accumulates(a):
         return reshaped(reshaped(temporary, (a.shape[0], b.shape[1])).addmm_(a, b), temporary.shape)
     if not tf32 and (kernel := _narrow_kernel(a, b)):
@@ -75,7 +82,25 @@ def _accumulates(a: Tensor) -> bool:
 
 def _is_emulated(a: Tensor) -> bool:
     # Most CPUs multiply 16-bit matrices fifty times slower. A GPU too sums such products in float32.
-    return a.is_cpu and a.element_size() == 2
+    return a.is_cpu and a.element_size() == 2 and not (a.dtype == torch.bfloat16 and onednn.HAS_BFLOAT16)
+
+
+def _suits_onednn(a: Tensor, b: Tensor) -> bool:
+    return (
+        onednn.TAKES_FLOAT32
+        and a.is_cpu
+        and a.dtype == torch.float32
+        and a.numel() * b.shape[-1] >= onednn.LEAST_MULTIPLICATIONS
+        and (torch.compiler.is_compiling() or not (in_function_transform() or in_forward_mode()))
+    )
+
+
+def _onednn_product(a: Tensor, b: Tensor) -> Tensor:
+    """The compiler needs an operator, whose call would cost eager code more than a small product does."""
+    if torch.compiler.is_compiling():
+        return _onednn_operator(a, b)
+    differentiated = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
+    return _OneDnnProduct.apply(a, b) if differentiated else onednn.bmm(a, b)
 
 
 def _has_tensor_cores(a: Tensor) -> bool:
@@ -117,7 +142,7 @@ def save_factors(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor | None 
 
 
 def differentiate(
-    ctx: Any, gradient: Tensor, multiply: Callable[[Tensor, Tensor], Tensor] = tf32_product
+    ctx: Any, gradient: Tensor, multiply: Callable[[Tensor, Tensor], Tensor]
 ) -> tuple[Tensor | None, Tensor | None]:
     """The gradients of a product's two factors, each in its factor's layout."""
     a, b = ctx.saved_tensors
@@ -131,5 +156,19 @@ def differentiate(
     )
 
 
-tf32_product.register_fake(torch.bmm)
-tf32_product.register_autograd(differentiate, setup_context=save_factors)
+class _OneDnnProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        save_factors(ctx, (a, b))
+        return onednn.bmm(a, b)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        return differentiate(ctx, gradient, _onednn_product)
+
+
+_onednn_operator = torch.library.custom_op("sci_reroute::onednn_product", onednn.bmm, mutates_args=())
+
+for _operator in (tf32_product, _onednn_operator):
+    _operator.register_fake(torch.bmm)
+    _operator.register_autograd(partial(differentiate, multiply=_operator), setup_context=save_factors)

@@ -19,6 +19,7 @@ silu_ = torch._C._nn.silu_
 untracked_view = torch.ops.aten._unsafe_view.default
 without_function_modes = torch._C.DisableTorchFunction
 in_function_transform = torch._C._are_functorch_transforms_active
+has_amx, has_avx512_bfloat16 = torch.cpu._is_amx_tile_supported, torch.cpu._is_avx512_bf16_supported
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
