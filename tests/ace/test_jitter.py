@@ -1,4 +1,4 @@
-"""Jitter and noise, and the optimiser and loss that fme's trainer is given."""
+"""Jitter, noise and holding, and the optimiser and loss that fme's trainer is given."""
 
 import math
 
@@ -9,7 +9,8 @@ from ace.families import CO2
 from fme.core.normalizer import StandardNormalizer
 
 import sci_reroute as rr
-from sci_reroute.ace.disturbances import Jitter, Noise, Shift
+from sci_reroute.ace.disturbances import Jitter, Noise, Shift, shift_of
+from sci_reroute.ace.holding import SHARE, Hold
 from sci_reroute.ace.optimizing import WeightedLossConfig
 from sci_reroute.engine.soap import Soap
 
@@ -53,6 +54,27 @@ def test_noise_is_on_the_first_state_alone_and_scales_with_its_changes(models):
     change = model.config.normalization.loss.stds[TOP]
     assert noisy[TOP][0].std() == pytest.approx(4 * change / math.sqrt(12), rel=0.05)
     assert not noisy[TOP][1:].any() and not window[TOP].any()
+
+
+def test_held_targets_lie_between_the_data_and_the_former_forecast_and_keep_their_shift(
+    models, pathway, data
+):
+    backbone, short = models["era5"], data.isel(time=slice(3))
+    forecast = rr.what_if(
+        backbone, rr.ace.rollout_data(backbone, short), precision=None, progress=False
+    ).factual
+    names = {*backbone.inputs, *backbone.outputs}
+    window = {name: torch.tensor(short[name].broadcast_like(short[TOP]).values).float() for name in names}
+    shifted = Jitter({TOP: Shift(10, 0.5)})(window, np.random.default_rng(0))
+    assert shifted[shift_of(TOP)].any()
+
+    hold = Hold.of(rr.ace.reroute(backbone, pathway), torch.device("cpu"), None)
+    held = hold({name: values[None] for name, values in shifted.items()})
+    for name in (TOP, THIRD, "PRATEsfc"):
+        towards = torch.tensor(forecast[name].squeeze().values[1:]) - window[name][1:]
+        torch.testing.assert_close(held[name][0, 1:], shifted[name][1:] + SHARE * towards)
+        assert torch.equal(held[name][0, 0], shifted[name][0]) and towards.any()
+    assert held["ULWRFtoa"][0, 1:].isnan().all()
 
 
 def test_the_zonal_weight_adds_the_zonal_means_squared_error():

@@ -56,6 +56,14 @@ def test_training_starts_from_the_checkpoint_and_improves_on_it(alone, models):
     assert model.backbone.loss["weights"] == {"h500": 10.0}
 
 
+def test_a_later_fine_tune_goes_on_with_the_checkpoints_settings_and_is_not_held(alone, data, tmp_path):
+    assert "Windows of 1 steps, adamw at lr 0.001, jitter, held to" in (alone[2] / "train.log").read_text()
+    ace.finetune(ace.load(alone[2]), data, tmp_path, updates=1, noise=2, assess=False)
+    assert "Windows of 1 steps, adamw at lr 0.001, noise 2, jitter." in (tmp_path / "train.log").read_text()
+    with pytest.raises(ReRouteError, match="never adapted"):
+        ace.finetune(ace.load(alone[2]), data, tmp_path / "held", hold=True)
+
+
 def test_the_trainers_step_is_the_rerouted_one(alone, data):
     """fme opens the result, and feels CO2 through the pathway alone."""
     from ace.test_step import fme_steps
@@ -176,6 +184,8 @@ def test_the_papers_years_are_the_default_where_the_data_cover_them():
     assert (years_of(training), years_of(validation)) == ([(2031, 2039)], [(2040, 2040)])
     training, validation = split_times([record("2031", "2040-12")], [], 2, "2031-2036", "2033")
     assert (years_of(training), years_of(validation)) == ([(2031, 2032), (2034, 2036)], [(2033, 2033)])
+    training, _ = split_times([record("1995-12", "1996-12")], [record("2031", "2032")], 2, None, None)
+    assert years_of(training) == [(1995, 1996)]  # It only touches Ai2's years of training.
     with pytest.raises(ReRouteError, match="3 times in a row to train on"):
         split_times([record("2031", "2040")], [], 2, "1940", None)
 

@@ -75,6 +75,7 @@ def load(source: str | PathLike[str], *, ocean: str | None = None, trust: bool =
     model.record.update(upgraded(ours.get("record", {})))
     ace_of(model).revision = ours.get("revision", revision)
     ace_of(model).loss = ours.get("loss") or state["config"].get("loss")
+    ace_of(model).settings = ours.get("settings", {})
     return model.to(next(model.parameters()).device).eval()
 
 
@@ -100,6 +101,7 @@ def save(model: Emulator, path: str | PathLike[str]) -> None:
         "step": {"module": weights} | ({"corrector": corrector} if corrector else {}),
     }
     ours = {"version": VERSION, "record": model.record, "loss": ace.loss, "revision": ace.revision}
+    ours["settings"] = ace.settings
     path.parent.mkdir(parents=True, exist_ok=True)
     write_checkpoint({"stepper": stepper, OUR_ENTRY: json.dumps(ours)}, path)
 

@@ -57,12 +57,13 @@ class Jitter:
         )
 
     def __call__(self, window: Fields, random: np.random.Generator) -> Fields:
+        shifted = window | {shift_of(name): torch.zeros_like(window[name]) for name in self.shifts}
         if not self.shifts or random.random() < 0.5:
-            return window
-        shifted = dict(window)
+            return shifted
         for name, shift in self.shifts.items():
             fading = shift.kept ** torch.arange(len(window[name])).view(-1, 1, 1)
-            shifted[name] = window[name] + random.normal(0, shift.spread) * fading
+            shifted[shift_of(name)] += random.normal(0, shift.spread) * fading
+            shifted[name] = window[name] + shifted[shift_of(name)]
         for name in set(SEES_THE_STRATOSPHERE) & set(window):  # fme leaves a target of NaN out of its loss.
             shifted[name] = torch.cat([window[name][:1], window[name][1:] * torch.nan])
         return shifted
@@ -94,6 +95,11 @@ class Noise:
                 random.random(window[name].shape[1:], np.float32) - 0.5
             )
         return noisy
+
+
+def shift_of(name: str) -> str:
+    """The key under which a window keeps what jitter added to this field."""
+    return f"shift of {name}"
 
 
 def _relaxation_days(

@@ -109,6 +109,7 @@ class AceEmulator(Emulator):
         timestep = _Timestep(dataset_info.timestep.total_seconds())
         self.ocean = config.ocean and config.ocean.build(self.inputs, self.outputs, timestep)
         self.loss: dict[str, Any] | None = None  # The loss that it was trained with, where that is known.
+        self.settings: dict[str, Any] = {}  # The options of its last training, if that was ours.
         self.revision: str | None = None  # The file and revision on Hugging Face that it descends from.
 
     @property

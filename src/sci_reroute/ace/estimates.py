@@ -4,16 +4,18 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sci_reroute.ace.emulator import ace_of
+from sci_reroute.ace.holding import can_hold
 from sci_reroute.ace.memory import plan_memory
 from sci_reroute.ace.question import Question
 from sci_reroute.ace.reading import Data, open_data, open_runs
+from sci_reroute.ace.recipe import settings_for
 from sci_reroute.ace.samples import check_samples
 from sci_reroute.ace.split import describe_split, split_times
 from sci_reroute.climate.co2 import require_in_range
@@ -63,7 +65,7 @@ def check(
     *,
     updates: int = 10_000,
     batch_size: int | None = None,
-    horizon: int = 2,
+    horizon: int | None = None,
     years: str | None = None,
     validation_years: str | None = None,
     memory: float | None = None,
@@ -83,12 +85,15 @@ def check(
         >>> estimate.rollout_seconds > 0
         True
     """
+    settings = settings_for(model, horizon=horizon, batch_size=batch_size)
+    horizon, batch_size, hold = settings["horizon"], settings["batch_size"], can_hold(model)
     for name, count in (
         ("updates", updates),
         ("batch_size", 1 if batch_size is None else batch_size),
         ("horizon", horizon),
     ):
         require_count(count, name)
+    horizon = cast(int, horizon)
     sources: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     question = Question(model, sources[0], **asked)
     ace, run, given, members = question.ace, question.record, question.given, question.members or 1
@@ -117,10 +122,10 @@ def check(
     findings += [f"It descends from {ace.revision}."] if ace.revision else []
     findings += _training_findings(model, sources, horizon, years, validation_years, scan)
     try:
-        plan = plan_memory(model, batch_size, horizon, memory)
+        plan = plan_memory(model, batch_size, horizon, memory, optimizer=settings["optimizer"], hold=hold)
         findings.append(f"A fine-tune would take {plan}.")
     except ReRouteError as error:
-        plan = plan_memory(model, batch_size or 1, horizon, 1e6)
+        plan = plan_memory(model, batch_size or 1, horizon, 1e6, optimizer=settings["optimizer"], hold=hold)
         findings.append(str(error))
     rows_trained = plan.windows * horizon * (1 + ace.stochastic)
     return Estimate(
@@ -135,7 +140,10 @@ def check(
         training_memory=LIBRARY_BYTES + plan.needs,
         # The restart holds four sets of weights and is replaced by a copy. Two best and the result hold one each.
         training_disk=11 * weights,
-        training_seconds=(BACKWARD_COST + plan.recompute + FREE_RUN_COST) * seconds * updates * rows_trained,
+        training_seconds=(BACKWARD_COST + plan.recompute + hold + FREE_RUN_COST)
+        * seconds
+        * updates
+        * rows_trained,
     )
 
 

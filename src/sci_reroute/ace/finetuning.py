@@ -8,6 +8,7 @@ import pandas as pd
 
 from sci_reroute.ace.plugin import step_of
 from sci_reroute.ace.reading import Data
+from sci_reroute.ace.recipe import settings_for
 from sci_reroute.api import finetune as general
 from sci_reroute.core.emulator import Emulator
 
@@ -17,15 +18,15 @@ def finetune(
     data: Data | Sequence[Data],
     out: str | PathLike[str],
     *,
-    horizon: int = 2,
+    horizon: int | None = None,
     updates: int = 10_000,
-    cell_weights: Any = 1,
     **options: Any,
 ) -> pd.DataFrame:
     """Train an ACE model in place, rerouted or not, into `out/model.tar`. The same call resumes.
 
-    Every cell counts alike, as in Ai2's training, unless `cell_weights=None` weights them by area. The
-    options are those of `rr.finetune` and of `sci_reroute.ace.training.train`.
+    A checkpoint that ReRoute trained goes on with the settings that it was trained with. For any other, the
+    horizon is 2 and every cell counts alike, as in Ai2's training; `cell_weights=None` weights them by area.
+    The options are those of `rr.finetune` and of `sci_reroute.ace.training.train`.
 
     Returns:
         The "training" and "validation" losses and the "climate_error" of a free run, by update.
@@ -42,7 +43,7 @@ def finetune(
     """
     step_of(model)  # Refuses a model that fme's files cannot hold.
     runs: Any = data
-    history = general.finetune(
-        model, runs, horizon, updates=updates, out=out, cell_weights=cell_weights, **options
-    )
+    settings = settings_for(model, horizon=horizon)
+    options.setdefault("cell_weights", None if settings["by_area"] else 1)
+    history = general.finetune(model, runs, settings["horizon"], updates=updates, out=out, **options)
     return history.rename(columns=lambda name: name.removesuffix("_loss"))

@@ -21,6 +21,7 @@ from sci_reroute.fast.twins import twin, with_children
 USABLE_SHARE = 0.92  # The rest is for the allocator's gaps and the libraries.
 WEIGHT_COPIES = 5  # The weights, their gradients, Adam's two moments and the moving average.
 SOAP_COPIES = 2  # The rotated gradient and step.
+HOLD_COPIES = 2  # The network as it was, and its faster layout.
 # For each row and step: the data, and what the correctors and the loss keep, in maps for each output.
 MAPS_PER_OUTPUT = 12
 BACKWARD_ROOM = 1.35  # A block's backward pass needs this many times what its forward pass kept.
@@ -57,11 +58,13 @@ def plan_memory(
     ranks: int = 1,
     optimizer: str = "adamw",
     precision: Precision | None = "default",
+    hold: bool = False,
 ) -> Plan:
     """The first plan that fits, from the fastest to the leanest. `windows` is changed only if it is None."""
     if gigabytes is not None and not (isinstance(gigabytes, int | float) and 0 < gigabytes < math.inf):
         raise ReRouteError(f"Expected memory to be a number of gigabytes, found {gigabytes!r}.")
     footprint = Footprint(model, horizon, ranks, optimizer, precision)
+    footprint.copies += HOLD_COPIES * hold
     memory = device_memory(footprint.device) if gigabytes is None else gigabytes * 1e9
     if footprint.bound(windows or 2) <= USABLE_SHARE * memory:  # A small network need not be measured.
         return Plan(windows or 2, needs=footprint.bound(windows or 2))

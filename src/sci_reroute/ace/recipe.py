@@ -14,11 +14,13 @@ import torch
 from fme.ace.stepper.single_module import TrainStepper, TrainStepperConfig
 from fme.ace.train.train_config import TrainConfig
 from fme.core.config import update_dict_with_dotlist
+from fme.core.device import get_device
 from fme.core.training_history import TrainingHistory
 
 from sci_reroute.ace.checkpoints import weights_for_fme
 from sci_reroute.ace.disturbances import Jitter, Noise
 from sci_reroute.ace.emulator import AceEmulator, ace_of
+from sci_reroute.ace.holding import Hold
 from sci_reroute.ace.memory import Plan
 from sci_reroute.ace.optimizing import DEGREES, SoapConfig, WeightedLossConfig, recast
 from sci_reroute.ace.plugin import step_of
@@ -28,6 +30,9 @@ from sci_reroute.core.emulator import Emulator
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import Precision
 
+# For a checkpoint that does not say how it was trained, such as Ai2's.
+USUAL_SETTINGS: dict[str, Any] = {"horizon": 2, "batch_size": None, "lr": 3e-5, "optimizer": "adamw"}
+USUAL_SETTINGS |= {"zonal_weight": 0.0, "noise": 0.0, "by_area": False}
 UPDATES_PER_ROUND = 500
 VALIDATION_WINDOWS = 256
 WINDOWS_FOR_JITTER = 64
@@ -57,6 +62,7 @@ class Recipe:
     zonal_weight: float
     noise: float
     jitter: bool
+    hold: bool
     seed: int
     precision: Precision | None
     overrides: Sequence[str]
@@ -73,11 +79,23 @@ class Recipe:
             if not isinstance(value := getattr(self, name), Real) or not 0 <= float(value) < math.inf:
                 raise ReRouteError(f"Expected {name} to be zero or more, found {value!r}.")
 
+    def __str__(self) -> str:
+        extras = [f"zonal weight {self.zonal_weight:g}"] * bool(self.zonal_weight)
+        extras += [f"noise {self.noise:g}"] * bool(self.noise)
+        extras += ["jitter"] * self.jitter + ["held to its former forecasts"] * self.hold
+        return ", ".join([f"Windows of {self.horizon} steps", f"{self.optimizer} at lr {self.lr:g}", *extras])
+
     @property
     def rounds(self) -> int:
         """fme's epochs, each of which ends with a validation. They share the updates evenly."""
         most = math.ceil(self.updates / UPDATES_PER_ROUND)
         return next((count for count in range(most, 0, -1) if self.updates % count == 0), 1)
+
+
+def settings_for(model: Emulator, **given: Any) -> dict[str, Any]:
+    """What is not given is as in the checkpoint's last training, since its climate depends on those choices."""
+    chosen = {name: value for name, value in given.items() if value is not None}
+    return USUAL_SETTINGS | ace_of(model).settings | chosen
 
 
 def train_config(
@@ -154,6 +172,7 @@ def train_config(
         raise ReRouteError(f"fme refuses the training settings: {error}") from None
     config.stepper_training = stepping = recast(config.stepper_training, FromWeights)
     stepping.weights = weights_for_fme(model)
+    stepping.hold = Hold.of(model, get_device(), recipe.precision) if recipe.hold else None
     cells = None if cell_weights is None else cell_weights.tolist()
     stepping.loss = recast(
         stepping.loss, WeightedLossConfig, zonal_weight=recipe.zonal_weight, cell_weights=cells
@@ -191,16 +210,21 @@ def default_loss(ace: AceEmulator) -> dict[str, Any]:
 class FromWeights(TrainStepperConfig):
     """Starts from given weights. Left to itself, fme would start from random ones without a word."""
 
-    if TYPE_CHECKING:  # Not a field, or fme would copy the weights wherever it copies its settings.
+    if TYPE_CHECKING:  # Not fields, or fme would copy the weights wherever it copies its settings.
         weights: dict[str, torch.Tensor] = dataclasses.field(init=False)
+        hold: Hold | None = dataclasses.field(init=False)
 
     def get_train_stepper(self, stepper_config: Any, dataset_info: Any, *_: Any) -> TrainStepper:
         stepper: Any = super().get_train_stepper(
             stepper_config, dataset_info, lambda path: ([self.weights], TrainingHistory())
         )
-        # Only the loss is kept. fme's derived variables take time, and need water in every layer.
         step = stepper.train_on_batch
-        stepper.train_on_batch = lambda *given, **named: step(
-            *given, **named | {"compute_derived_variables": False}
-        )
+
+        def train_on_batch(data: Any, *others: Any, **named: Any) -> Any:
+            if self.hold and torch.is_grad_enabled():  # Validation is against the data alone.
+                data = dataclasses.replace(data, data=self.hold(dict(data.data)))
+            # Only the loss is kept. fme's derived variables take time, and need water in every layer.
+            return step(data, *others, **named | {"compute_derived_variables": False})
+
+        stepper.train_on_batch = train_on_batch
         return stepper

@@ -80,7 +80,7 @@ class Samples(GenericDataset):
                 values = _read(variable, window.span)
                 if name in self.diagnostics and len(values) > 1 and values[0].isnan().any():
                     values = torch.cat([values[1:2], values[1:]])
-                if not values.sum().isfinite():
+                if not math.isfinite(values.sum()):
                     raise ReRouteError(
                         f"Expected finite values of {name!r}, found NaN or inf from {window.dates[0]} "
                         f"to {window.dates[-1]}."

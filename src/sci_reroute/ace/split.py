@@ -70,11 +70,13 @@ def describe_split(training: list[Piece], validation: list[Piece]) -> list[str]:
 
 
 def _published_split(run: xr.Dataset) -> tuple[set[int], set[int]] | None:
-    """If it leaves some years to validate on, and more to train on."""
+    """If it leaves some times to validate on, and more to train on."""
     julian = getattr(run[TIME].values[0], "calendar", None) == "julian"
     trains, validates = map(parse_years, SHIELD_AMIP_YEARS if julian else ERA5_YEARS)
-    own = _years_of(run)
-    return (trains, validates) if 0 < len(own & validates) <= len(own & trains) else None
+    trained, validated = (
+        np.isin(run[TIME].dt.year.values, list(years)).sum() for years in (trains, validates)
+    )
+    return (trains, validates) if 0 < validated <= trained else None
 
 
 def _hold_out_ends(pieces: list[Piece], horizon: int, share: float) -> tuple[list[Piece], list[Piece]]:

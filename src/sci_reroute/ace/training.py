@@ -2,13 +2,12 @@
 
 import copy
 import dataclasses
-import json
+import math
 import multiprocessing
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -27,20 +26,28 @@ from sci_reroute.ace import internals
 from sci_reroute.ace.checkpoints import MODEL_FILE, save
 from sci_reroute.ace.emulator import ace_of
 from sci_reroute.ace.grid import LAT, LON, on_grid
+from sci_reroute.ace.holding import can_hold
 from sci_reroute.ace.memory import Plan, plan_memory, recomputing
 from sci_reroute.ace.pickles import read_checkpoint
 from sci_reroute.ace.plugin import hash_rerouting
 from sci_reroute.ace.reading import Data, open_runs
-from sci_reroute.ace.recipe import Recipe, choose_loss, train_config
-from sci_reroute.ace.results import read_settings
+from sci_reroute.ace.recipe import Recipe, choose_loss, settings_for, train_config
 from sci_reroute.ace.samples import check_samples, separate_runs
 from sci_reroute.ace.selection import FreeRuns, Scoreboard
 from sci_reroute.ace.split import VALIDATION_SHARE, describe_split, split_times
+from sci_reroute.ace.training_folder import (
+    CHECKPOINTS,
+    METRICS,
+    SCORES,
+    claim,
+    history_of,
+    identify_data,
+    say_and_log,
+)
 from sci_reroute.api.assess import after_training, before_training
 from sci_reroute.climate.windows import Piece, held_if_small, side_by_side
 from sci_reroute.core.emulator import Emulator
-from sci_reroute.data.drafts import write_atomically
-from sci_reroute.engine.ledger import Ledger, key_of
+from sci_reroute.engine.ledger import Ledger
 from sci_reroute.engine.noise import mix
 from sci_reroute.engine.progress import progress_bar
 from sci_reroute.engine.ranks import Ranks
@@ -48,9 +55,7 @@ from sci_reroute.engine.tensor_files import hash_tensors, weights_of
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.fast import CompiledWhenItPays, Precision
 
-CHECKPOINTS, SCORES, METRICS = "training_checkpoints", "scores.json", "metrics.jsonl"
-DEFAULT_LR, DEFAULT_UPDATES = 3e-5, 1000
-TIMES_HASHED = 8
+DEFAULT_UPDATES = 1000
 
 
 def train(
@@ -70,9 +75,10 @@ def train(
     loss: str | None = None,
     cell_weights: Any = None,
     variable_weights: Mapping[str, float] | None = None,
-    zonal_weight: float = 0.0,
-    noise: float = 0.0,
+    zonal_weight: float | None = None,
+    noise: float | None = None,
     jitter: bool | None = None,
+    hold: bool | None = None,
     free_run_days: float | None = None,
     memory: float | None = None,
     seed: int = 0,
@@ -88,6 +94,9 @@ def train(
 ) -> pd.DataFrame:
     """What `rr.finetune` does with an ACE model. It keeps the averaged weights whose free run is best.
 
+    A checkpoint that ReRoute trained supplies its own `batch_size`, `lr`, `optimizer`, `zonal_weight` and
+    `noise`. The defaults below are for any other.
+
     Args:
         data: a run of factual data, or a list of runs.
         callback: gets the update, the validation loss and the climate error, after each round.
@@ -102,6 +111,8 @@ def train(
         noise: the range of uniform noise on each first state, in typical one-step changes.
         jitter: shift the stratosphere in half of the windows, so that its temperature cannot stand in for
             CO2. By default, for a rerouted model.
+        hold: draw the targets towards the forecasts of the network as it was. By default, for the first
+            fine-tune of a rerouted model that draws no noise.
         free_run_days: the length of each free run. By default they take as many steps as a round of training
             does. With 0, the validation loss chooses the weights.
         memory: gigabytes on each device. By default, all that it has.
@@ -113,36 +124,39 @@ def train(
     _refuse_other_options(others, device, free_run_days)
     require_count(horizon, "horizon")
     updates = DEFAULT_UPDATES if updates is None else updates
+    settings = settings_for(
+        model,
+        horizon=horizon,
+        batch_size=batch_size,
+        lr=lr,
+        optimizer=optimizer,
+        zonal_weight=zonal_weight,
+        noise=noise,
+    )
     if batch_size is not None:
         require_count(batch_size, "batch_size")
         if batch_size % ranks.count:
             raise ReRouteError(
                 f"Expected a batch size that {ranks.count} ranks can share evenly, found {batch_size}."
             )
+    if hold and not can_hold(model):
+        raise ReRouteError("Only a model that draws no noise and was never adapted can be held as it was.")
+    hold = rerouted and can_hold(model) if hold is None else bool(hold)
     workers = 4 * torch.cuda.is_available() if workers is None else workers
     require_count(workers, "workers", least=0)
     if workers:  # fme starts them anew in each round, and each would spend seconds importing it.
         multiprocessing.set_forkserver_preload(["__main__", "sci_reroute.ace.samples"])
     training, validating = _split(model, data, validation, horizon, years, validation_years)
     cells = _cell_weights(cell_weights, training[0].run)
-    optimizer, windows = optimizer or "adamw", batch_size and batch_size // ranks.count
-    plan = ranks.broadcast_object(
-        plan_memory(
-            model, windows, horizon, memory, ranks=ranks.count, optimizer=optimizer, precision=precision
-        )
-    )
-    method = (
-        DEFAULT_LR if lr is None else lr,
-        optimizer,
-        zonal_weight,
-        noise,
-        rerouted if jitter is None else jitter,
-    )
+    windows = settings["batch_size"] and math.ceil(settings["batch_size"] / ranks.count)
+    needs = {"ranks": ranks.count, "optimizer": settings["optimizer"], "precision": precision, "hold": hold}
+    plan = ranks.broadcast_object(plan_memory(model, windows, horizon, memory, **needs))
     recipe = Recipe(
         updates,
         plan.windows * ranks.count,
-        horizon,
-        *method,
+        *(settings[name] for name in ("horizon", "lr", "optimizer", "zonal_weight", "noise")),
+        rerouted if jitter is None else jitter,
+        hold,
         seed,
         precision,
         list(overrides),
@@ -152,9 +166,7 @@ def train(
         "starting weights": hash_tensors(weights_of(ace)),
         "pathway or reference": hash_rerouting(model),
         "calibrate": calibrate and assess,
-        "training data": [_describe(piece) for piece in training],
-        "validation data": [_describe(piece) for piece in validating],
-        "values of the data": _sampled_hash([*training, *validating]),
+        **identify_data(training, validating),
         "cell weights": None if cells is None else hash_tensors({"": torch.from_numpy(cells)}),
         "free_run_days": free_run_days,
         "detaching of steps, to save memory": plan.detach or None,
@@ -164,11 +176,12 @@ def train(
         folder = Path(out or ranks.broadcast_object(stack.enter_context(tempfile.TemporaryDirectory())))
         ledger = Ledger(folder, ranks=ranks)
         stack.enter_context(ledger.locked())
-        ledger.on_leader(lambda: _claim(ledger, identity))
-        say = partial(_say, folder / "train.log", progress) if ranks.leading else lambda line: None
+        ledger.on_leader(lambda: claim(ledger, identity))
+        say = partial(say_and_log, folder / "train.log", progress) if ranks.leading else lambda line: None
         for line in describe_split(training, validating):
             say(line)
         say(f"{updates:,} updates of {plan}: at most {plan.needs / 1e9:.3g} GB.")
+        say(f"{recipe}.")
         seen, unseen = (side_by_side([[piece] for piece in pieces]) for pieces in (training, validating))
         if assess:
             before_training(model, seen, calibrate=calibrate, validation=unseen)
@@ -186,12 +199,13 @@ def train(
                     plan, compile, progress
                 )
             ranks.barrier()
-            _adopt(model, folder, board, say)
+            if _adopt(model, folder, board, say):
+                ace.settings = settings | {"by_area": cell_weights is None, "pinned": rerouted}
         if assess:
             after_training(model, seen, validation=unseen)
         if ranks.leading and out is not None:
             save(model, folder / MODEL_FILE)
-        history = _history(folder / METRICS, board)
+        history = history_of(folder / METRICS, board)
         ranks.barrier()
     return history
 
@@ -278,25 +292,6 @@ class _Session:
         torch.manual_seed(int(mix(self.recipe.seed, self.ranks.index, update)[0]))
 
 
-def _claim(ledger: Ledger, identity: dict[str, Any]) -> None:
-    folder = ledger.path
-    old = folder / "recipe.json"  # Where version 1 kept the identity.
-    if identity["updates"] and (folder / MODEL_FILE).exists() and not (folder / SCORES).exists():
-        raise ReRouteError(f"{folder} already holds a {MODEL_FILE}. Choose another --out.")
-    work = [folder / MODEL_FILE, folder / CHECKPOINTS / "ckpt.tar"]
-    remedy = "Repeat its settings to resume it, or choose another --out."
-    if not ledger.claim(
-        "training", identity, work, remedy, recorded=read_settings(old) if old.is_file() else None
-    ):
-        for name in (SCORES, METRICS):  # From a job that was stopped before its first restart.
-            (folder / name).unlink(missing_ok=True)
-    elif (
-        metrics := folder / METRICS
-    ).is_file():  # A full disk can leave half a line, to which fme would add.
-        write_atomically(metrics, b"".join(metrics.read_bytes().rpartition(b"\n")[:2]))
-    old.unlink(missing_ok=True)
-
-
 def _refuse_other_options(others: dict[str, Any], device: Any, free_run_days: Any) -> None:
     if given := [name for name, value in others.items() if value is not None and value is not False]:
         raise ReRouteError(f"An ACE model is trained by fme's trainer, which has no option {given[0]!r}.")
@@ -340,8 +335,8 @@ def _cell_weights(given: Any, run: xr.Dataset) -> np.ndarray | None:
     return values / values.mean() if np.ptp(values) else None
 
 
-def _adopt(model: Emulator, folder: Path, board: Scoreboard, say: Callable[[str], None]) -> None:
-    """Take the trained weights, and the grid's coordinates, which a legacy checkpoint lacked."""
+def _adopt(model: Emulator, folder: Path, board: Scoreboard, say: Callable[[str], None]) -> bool:
+    """Take the trained weights if they are better, and the grid's coordinates, which a legacy checkpoint lacked."""
     if not (best := board.best_update()):
         if board.adapting:
             raise ReRouteError(
@@ -350,41 +345,13 @@ def _adopt(model: Emulator, folder: Path, board: Scoreboard, say: Callable[[str]
                 "was written. Try a lower lr, in another folder."
             )
         say("Training did not improve on the starting weights, so they were kept. Try a lower lr.")
-        return
+        return False
     ace, stepper = ace_of(model), read_checkpoint(folder / CHECKPOINTS / "best_inference_ckpt.tar")["stepper"]
     weights = {key: value for key, value in stepper["step"]["module"].items() if key != "label_encoding"}
     ace.module.net.load_state_dict({key.removeprefix("module."): value for key, value in weights.items()})
     ace.describe_grid(type(ace.dataset_info).from_state(stepper["dataset_info"]))
     say(f"Kept the weights of update {best:,}.")
-
-
-def _describe(piece: Piece) -> str:
-    """Its dates and a hash of its first time, which is enough to tell one run from another."""
-    first = piece.run.isel(time=piece.first)
-    digest = hash_tensors(
-        {str(name): torch.tensor(values.values) for name, values in first.data_vars.items()}
-    )
-    return f"{piece.dates[0]} to {piece.dates[-1]} ({digest[:12]})"
-
-
-def _sampled_hash(pieces: list[Piece]) -> str:
-    """Of each series whole, and of the maps at a few times. The whole record may be terabytes."""
-    tensors = {}
-    for number, piece in enumerate(pieces):
-        some = np.unique(np.linspace(piece.first, piece.first + piece.count - 1, TIMES_HASHED).astype(int))
-        for name, values in piece.run.data_vars.items():
-            chosen = values.variable.isel(time=some if values.ndim > 1 else piece.span, missing_dims="ignore")
-            tensors[f"{number} {name}"] = hash_tensors({"": torch.tensor(chosen.values).float()})
-    return key_of(tensors)
-
-
-def _history(metrics: Path, board: Scoreboard) -> pd.DataFrame:
-    rows = [json.loads(line) for line in metrics.read_text().splitlines()] if metrics.is_file() else []
-    losses = {row["step"]: row["train/mean/loss"] for row in rows if "train/mean/loss" in row}
-    history = board.table().rename_axis("update")
-    history.insert(0, "training_loss", pd.Series(losses, dtype=float))
-    history.attrs["best_update"] = board.best_update()
-    return history
+    return True
 
 
 @contextmanager
@@ -396,10 +363,3 @@ def _off_the_device(model: Emulator) -> Iterator[None]:
         yield
     finally:
         model.to(home)
-
-
-def _say(log: Path, aloud: bool, line: str) -> None:
-    with log.open("a", encoding="utf-8") as file:
-        print(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}", file=file)
-    if aloud:
-        print(line, flush=True)

@@ -57,7 +57,8 @@ FormOption = Annotated[
 Acceleration = Annotated[Speed, _option("off runs the network exactly as fme wrote it.")]
 Updates = Annotated[int, _option("Optimiser steps.")]
 Memory = Annotated[float | None, _option("Gigabytes that training may use on a device.", "all that it has")]
-Horizon = Annotated[int, _option("Steps in each training window.")]
+AS_TRAINED = "as ReRoute last trained it, or "
+Horizon = Annotated[int | None, _option("Steps in each training window.", AS_TRAINED + "2")]
 Co2 = Annotated[
     list[str] | None,
     _option("historical, year:1940, 560ppm, 4x, 1%, random, or a CSV. Repeat for more.", "historical"),
@@ -101,7 +102,7 @@ def check(
     validation_years: ValidationYears = None,
     updates: Updates = 10_000,
     batch_size: Annotated[int | None, _option("Training windows on one device.", "2, if they fit")] = None,
-    horizon: Horizon = 2,
+    horizon: Horizon = None,
     memory: Memory = None,
     scan: Annotated[bool, _option("Read all the training data, and not only the ends.")] = True,
     trust: Trust = False,
@@ -168,22 +169,31 @@ def finetune(
     validation_years: ValidationYears = None,
     updates: Updates = 10_000,
     batch_size: Annotated[
-        int | None, _option("Windows in an update, over all ranks.", "2 a rank, if they fit")
+        int | None, _option("Windows in an update, over all ranks.", AS_TRAINED + "2 a rank, if they fit")
     ] = None,
     memory: Memory = None,
     free_run_days: Annotated[
         float | None, _option("The length of the free runs that choose the weights.", "as long as a round")
     ] = None,
-    horizon: Horizon = 2,
-    lr: Annotated[float, _option("The highest learning rate.")] = 3e-5,
+    horizon: Horizon = None,
+    lr: Annotated[float | None, _option("The highest learning rate.", AS_TRAINED + "3e-5")] = None,
     seed: int = 0,
     jitter: Annotated[
         bool | None,
         _option("Keep the stratosphere from standing in for CO2. On, if there is a pathway."),
     ] = None,
-    optimizer: Annotated[str, _option("adamw, or soap for a small network.")] = "adamw",
-    zonal_weight: Annotated[float, _option("Extra weight on the error of zonal means.")] = 0.0,
-    noise: Annotated[float, _option("Noise on each first state, in typical one-step changes.")] = 0.0,
+    hold: Annotated[
+        bool | None, _option("Hold the network to its former forecasts. On, when it is first rerouted.")
+    ] = None,
+    optimizer: Annotated[
+        str | None, _option("adamw, or soap for a small network.", AS_TRAINED + "adamw")
+    ] = None,
+    zonal_weight: Annotated[
+        float | None, _option("Extra weight on the error of zonal means.", AS_TRAINED + "0")
+    ] = None,
+    noise: Annotated[
+        float | None, _option("Noise on each first state, in typical one-step changes.", AS_TRAINED + "0")
+    ] = None,
     calibrate: Annotated[bool, _option("Fit the pathway's gain, where the data identify it.")] = True,
     reroute: Annotated[bool, _option("Without it, train the model as it is, for a fair baseline.")] = True,
     ocean: OceanOption = None,
@@ -220,6 +230,7 @@ def finetune(
         lr=lr,
         seed=seed,
         jitter=jitter,
+        hold=hold,
         optimizer=optimizer,
         zonal_weight=zonal_weight,
         noise=noise,
