@@ -45,8 +45,13 @@ def test_every_run_has_its_own_name_and_branches_from_a_day_that_exists(size):
 def test_the_headline_arms_always_run_and_a_typo_is_refused():
     assert choose_arms([]) == list(ARMS)
     assert choose_arms(["paper"]) == ["baseline", "paper", "ours"]
+    assert "stochastic-baseline" in choose_arms(["stochastic-ours"])
     with pytest.raises(ReRouteError, match="found 'papre'"):
         choose_arms(["papre"])
+
+
+def test_ours_is_the_command_with_no_option():
+    assert ARMS["ours"].options == ARMS["stochastic-ours"].options == ()
 
 
 def test_a_work_folder_is_never_resumed_at_another_size(tmp_path):

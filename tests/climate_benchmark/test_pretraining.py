@@ -30,8 +30,12 @@ def pushed(seed):
 
 def test_the_checkpoint_has_learned_the_step_and_an_interrupted_run_reaches_it_too(tmp_path, monkeypatch):
     runs, unseen = [pushed(0), pushed(1)], pushed(2)
-    pretrain(NETWORK, runs, [pushed(3)], PHASES, tmp_path / "whole.tar")
-    model = rr.ace.load(tmp_path / "whole.tar")
+    whole, resumed = (
+        {tmp_path / f"{name}-{number}.tar": phase for number, phase in enumerate(PHASES)}
+        for name in ("whole", "resumed")
+    )
+    pretrain(NETWORK, runs, [pushed(3)], whole)
+    model = rr.ace.load(tmp_path / "whole-1.tar")
     errors = rr.evaluate(model, unseen, steps=1, progress=False).isel(time=1)
     assert errors["u"] < 0.3 and errors["flux"] < 0.9  # Knowing nothing gives 1 and 3.
 
@@ -43,6 +47,6 @@ def test_the_checkpoint_has_learned_the_step_and_an_interrupted_run_reaches_it_t
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(rr.ace, "finetune", interrupted)
-        pretrain(NETWORK, runs, [pushed(3)], PHASES, tmp_path / "resumed.tar")
-    pretrain(NETWORK, runs, [pushed(3)], PHASES, tmp_path / "resumed.tar")
-    torch.testing.assert_close(rr.ace.load(tmp_path / "resumed.tar").state_dict(), model.state_dict())
+        pretrain(NETWORK, runs, [pushed(3)], resumed)
+    pretrain(NETWORK, runs, [pushed(3)], resumed)
+    torch.testing.assert_close(rr.ace.load(tmp_path / "resumed-1.tar").state_dict(), model.state_dict())

@@ -13,15 +13,16 @@ GRID = {"latitude": [-60.0, 0.0, 60.0], "longitude": [0.0, 180.0]}
 
 
 def runs_with(biases):
-    """Uniform maps, from values over (run, season)."""
-    values = xr.DataArray(np.array(biases, float), dims=("run", "season"))
-    values = values.assign_coords(run=np.arange(len(biases))).expand_dims(variable=list(STDS), **GRID)
-    return xr.Dataset({"seasons": values.transpose("run", "variable", "season", ...)})
+    """Uniform maps, from values over ([seed,] run, season)."""
+    values = xr.DataArray(np.array(biases, float, ndmin=3), dims=("seed", "run", "season"))
+    values = values.assign_coords(run=np.arange(values.shape[1])).expand_dims(variable=list(STDS), **GRID)
+    return xr.Dataset({"seasons": values.transpose("seed", "run", "variable", "season", ...)})
 
 
 def scored(**arms):
     arms = {name: runs_with(biases) for name, biases in arms.items()}
-    return scoring.score(arms, xr.zeros_like(arms["baseline"]), STDS, "baseline")
+    truth = xr.zeros_like(arms["baseline"].isel(seed=0))
+    return scoring.score(arms, truth, STDS, dict.fromkeys(arms, "baseline"))
 
 
 def test_members_give_students_interval_and_cancel_only_in_the_ensemble_mean():
@@ -33,6 +34,18 @@ def test_members_give_students_interval_and_cancel_only_in_the_ensemble_mean():
     assert found["member_wise"]["interval"] == pytest.approx(expected, abs=1e-5)
     assert found["ensemble_mean"]["value"] == pytest.approx(0.5)
     assert found["bias_kelvin"] == {"top_layer": 1.0, "lowest_layer": 1.0}
+
+
+def test_seeds_give_students_interval_too_and_widen_that_of_the_members():
+    by_seed, by_run = np.array([2.0, 3.0, 7.0]), np.array([0.0, 1.0, -0.5, -0.5])
+    found = scored(baseline=by_seed[:, None, None] + 0 * by_run[:, None])["baseline"]
+    assert found["member_wise_by_seed"] == pytest.approx(by_seed / 2)
+    expected = stats.t.interval(0.95, 2, 2, stats.sem(by_seed / 2))
+    assert found["member_wise"]["interval"] == pytest.approx(expected, abs=1e-5)
+
+    both = scored(baseline=by_seed[:, None, None] + by_run[:, None])["baseline"]["member_wise"]
+    low, high = stats.ttest_ind(by_seed / 2, by_run / 2, equal_var=False).confidence_interval()
+    assert both["interval"] == pytest.approx([low, high], abs=1e-5)
 
 
 def test_long_runs_are_averaged_over_seasons_before_they_are_scored():

@@ -12,7 +12,8 @@ REFERENCE_PPM = 420.0
 EARLY_PPM = 300.0
 EQUILIBRIA = (1, 2, 4)
 DRAWS_PER_SEASON = 3
-WITH_NOISE_FLOOR = ("abrupt_4x", "amip")
+TWIN = "-twin"
+PATCH = "0,140,4"  # 4 K in the west Pacific's warm pool.
 
 
 def warming_at(ppm: float) -> float:
@@ -29,6 +30,8 @@ class Run:
         year: moves the calendar to this year, whose observed sea-temperature anomalies then apply.
         draws: if given, the seed of a new CO2 each month, log-uniform between the two values of `ppm`.
         twin: perturb the first state, which gives the same climate with other weather.
+        slab: the open sea is a mixed layer, which the surface fluxes heat.
+        patch: further warming, as `--sst-patch` takes it.
     """
 
     name: str
@@ -39,6 +42,8 @@ class Run:
     year: int | None = None
     draws: int | None = None
     twin: bool = False
+    slab: bool = False
+    patch: str | None = None
 
     @property
     def steps(self) -> int:
@@ -68,8 +73,10 @@ class Experiments:
     """
 
     season_days: int
-    abrupt_members: int
     members: int
+    abrupt_members: int
+    slab_members: int
+    historical_members: int
 
     @property
     def year_days(self) -> int:
@@ -124,30 +131,48 @@ class Experiments:
 
     def control(self) -> Run:
         """A held-out year at 1x, which gives the abrupt members their first states."""
-        return _steady("control", self.validation()[0].end, self.year_days, REFERENCE_PPM, 2002)
+        return _steady("control", self.validation()[0].end, self.year_days, REFERENCE_PPM, 2004)
 
     def held_out(self) -> dict[str, list[Run]]:
         """The published scenarios."""
-        amip, control, days = self._historical("amip", 2005, years=2), self.control(), 2 * self.year_days
+        control, days = self.control(), 2 * self.year_days
+        amip = [
+            self._historical(f"amip-{member}", 2000 + 3 * member, years=2)
+            for member in range(self.historical_members)
+        ]
         return {
-            "amip": [amip],
-            "fixed_co2": [replace(amip, name="fixed-co2", ppm=(EARLY_PPM, EARLY_PPM))],
             "abrupt_4x": self._abrupt(control, times=4, members=self.abrupt_members),
+            "abrupt_4x_slab": [
+                replace(run, name=f"{run.name}-slab", slab=True)
+                for run in self._abrupt(control, times=4, members=self.slab_members)
+            ],
             "random_co2": [
-                _random("random-co2-cool", control, days, 2008, draws=21),
-                _random("random-co2-warm", self.validation()[2], days, 2009, draws=22),
+                _random("random-co2-cool", control, days, 2007, draws=31),
+                _random("random-co2-warm", self.validation()[2], days, 2010, draws=32),
             ],
-            "sst_plus_4k": [
-                replace(control, name="sst-plus-4k", parent=control.end, days=days, warming=(4, 4), year=None)
-            ],
+            "sst_plus_4k": [self.responses()["warm_seas"]],
+            "amip": amip,
+            "fixed_co2": [replace(run, name=f"{run.name}-fixed-co2", ppm=(EARLY_PPM,) * 2) for run in amip],
+        }
+
+    def responses(self) -> dict[str, Run]:
+        """Two more years of the control, and the three changes of them that the diagnostics are checked on."""
+        control = self.control()
+        unforced = replace(control, name="unforced", parent=control.end, days=2 * self.year_days, year=None)
+        return {
+            "unforced": unforced,
+            "quadrupled": replace(unforced, name="quadrupled", ppm=(4 * REFERENCE_PPM,) * 2),
+            "warm_seas": replace(unforced, name="sst-plus-4k", warming=(4, 4)),
+            "warm_patch": replace(unforced, name="warm-patch", patch=PATCH),
         }
 
     def twins(self) -> dict[str, list[Run]]:
-        """A second GCM ensemble, whose score against the first is the noise floor."""
+        """Some members run again, whose score against the first runs is the noise floor."""
+        held_out = self.held_out()
+        repeated = {"abrupt_4x": held_out["abrupt_4x"][::2], "amip": held_out["amip"][:1]}
         return {
-            scenario: [replace(run, name=f"{run.name}-twin", twin=True) for run in runs]
-            for scenario, runs in self.held_out().items()
-            if scenario in WITH_NOISE_FLOOR
+            scenario: [replace(run, name=f"{run.name}{TWIN}", twin=True) for run in runs]
+            for scenario, runs in repeated.items()
         }
 
     def learned_from(self) -> list[Run]:
@@ -157,7 +182,8 @@ class Experiments:
     def everything(self) -> list[Run]:
         scored = (self.development(), self.held_out(), self.twins())
         members = [run for scenarios in scored for runs in scenarios.values() for run in runs]
-        return list(dict.fromkeys([*self.spin_ups(), *self.learned_from(), self.control(), *members]))
+        others = [self.control(), *members, *self.responses().values()]
+        return list(dict.fromkeys([*self.spin_ups(), *self.learned_from(), *others]))
 
     def _historical(self, name: str, year: int, years: int) -> Run:
         start, warming = self.spin_ups()[0].end, (warming_at(EARLY_PPM), 0.0)

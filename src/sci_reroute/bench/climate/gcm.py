@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from sci_reroute.errors import ReRouteError
+from sci_reroute.systems.climate.variables import SURFACE_MASK
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Each worker would claim most of a GPU.
 
@@ -68,11 +69,17 @@ class Gcm:
 
     def fixed_maps(self) -> Maps:
         land = np.asarray(self.terrain.fmask).T
-        return {"land_fraction": land, "HGTsfc": np.asarray(self.terrain.phis0).T / constants.grav}
+        height = np.asarray(self.terrain.phis0).T / constants.grav
+        return {"land_fraction": land, "HGTsfc": height, SURFACE_MASK: np.ones_like(land)}
+
+    def open_sea(self) -> np.ndarray:
+        """The cells that hold no land, and no ice in any month."""
+        ice = np.asarray(self.forcing.sice_am.values).max(0)
+        return ((np.asarray(self.terrain.fmask) == 0) & (ice == 0)).T
 
     def sea_anomalies(self, times: np.ndarray) -> np.ndarray:
         """The observed monthly anomalies of sea temperature, interpolated to these times."""
-        return self.anomalies.interp(time=times).transpose("time", "lon", "lat").to_numpy().astype(np.float32)
+        return self.anomalies.interp(time=times).transpose("time", "lat", "lon").to_numpy().astype(np.float32)
 
     def at_rest(self) -> State:
         return self.from_arrays(self.to_arrays(self._rest))  # As arrays, it needs no compilation of its own.
@@ -90,10 +97,14 @@ class Gcm:
         return dynamics.replace(vorticity=dynamics.vorticity * noise), physics
 
     def step(
-        self, state: State, time: np.datetime64, ppm: float, warming: float, anomaly: np.ndarray
+        self, state: State, time: np.datetime64, ppm: float, warming: np.ndarray, anomaly: np.ndarray
     ) -> tuple[State, Maps]:
-        """The state six hours after `time`, with the fluxes and boundary values averaged over those hours."""
-        state, maps = self._advance(state, _clock(time), np.float32(ppm), np.float32(warming), anomaly)
+        """The state six hours after `time`, with the fluxes and boundary values averaged over those hours.
+
+        The map `warming` is added to land and sea, and `anomaly` to the sea alone.
+        """
+        changes = (each.T.astype(np.float32) for each in (warming, anomaly))
+        state, maps = self._advance(state, _clock(time), np.float32(ppm), *changes)
         return state, _by_layer(maps)
 
     def radiation(self, maps: Maps, ppm: float) -> Maps:

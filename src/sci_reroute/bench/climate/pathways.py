@@ -1,6 +1,6 @@
 """The CO2 pathway from the GCM's own radiation, at the mean state of the training runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ import xarray as xr
 
 from sci_reroute.bench.climate.experiments import REFERENCE_PPM
 from sci_reroute.bench.climate.simulation import Simulator, load_gcm, write_netcdf
-from sci_reroute.core.pathways import LogRatio, Table
+from sci_reroute.core.pathways import LogRatio, Pathway, Table
 from sci_reroute.systems.climate.variables import CO2, SPACE, global_mean
 
 REFERENCE = REFERENCE_PPM * 1e-6
@@ -42,3 +42,6 @@ def logarithmic(response: xr.Dataset, ratios: Sequence[float] = (2, 4)) -> LogRa
     logs = xr.DataArray(np.log(ratios), {"ratio": list(ratios)})
     slopes = {str(name): (global_mean(response[name]) * logs).sum() / (logs**2).sum() for name in response}
     return LogRatio(CO2, {name: float(slope) for name, slope in slopes.items()})
+
+
+FORMS: dict[str, Callable[[xr.Dataset], Pathway]] = {"table": tabulated, "log": logarithmic}

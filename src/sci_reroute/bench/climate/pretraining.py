@@ -2,9 +2,10 @@
 
 import dataclasses
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import dacite
 import numpy as np
@@ -19,10 +20,17 @@ from sci_reroute import ace
 from sci_reroute.ace.checkpoints import write_checkpoint
 from sci_reroute.bench.climate.protocol import Training
 
+NOISE_CHANNELS = 8
+
 
 @dataclass(frozen=True)
 class Network:
-    """An SFNO that predicts the change of `state`, and `diagnostics`, on a Gaussian grid."""
+    """An SFNO that predicts the change of `state`, and `diagnostics`, on a Gaussian grid.
+
+    Attributes:
+        stochastic: of ACE2S's kind, whose norms are conditioned on noise.
+        ocean: fme's setting. The forcing that it names becomes a state, which the ocean overwrites.
+    """
 
     state: Sequence[str]
     diagnostics: Sequence[str]
@@ -30,25 +38,26 @@ class Network:
     next_step: Sequence[str]
     width: int
     blocks: int
+    stochastic: bool = False
+    ocean: Mapping[str, str] | None = None
 
 
 def pretrain(
     network: Network,
     runs: Sequence[xr.Dataset],
     validation: Sequence[xr.Dataset],
-    phases: Sequence[Training],
-    out: Path,
+    phases: Mapping[Path, Training],
 ) -> None:
-    """Train on `runs`, with cells weighted by area, and write the checkpoint `out`. The same call resumes."""
-    work, runs = out.with_suffix(".unfinished"), [run.load() for run in runs]
+    """Train on `runs`, with cells weighted by area, and write a checkpoint after each phase. The same call resumes."""
+    work = list(phases)[-1].with_suffix(".unfinished")
     work.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     write_checkpoint({"stepper": _new_stepper(network, runs).get_state()}, work / "random.tar")
     model = ace.load(work / "random.tar")
-    for number, phase in enumerate(phases):
+    for number, (out, phase) in enumerate(phases.items()):
         ace.finetune(
             model,
-            runs,
+            list(runs),
             work / f"phase-{number}",
             validation=list(validation),
             **dataclasses.asdict(phase),
@@ -56,12 +65,13 @@ def pretrain(
             cell_weights=None,
             free_run_days=0,
             assess=False,
+            precision="half",
             seed=number,
             overrides=["optimization.max_grad_norm=1"],
             workers=0,
             progress=False,
         )
-    ace.save(model, out)
+        ace.save(model, out)
     shutil.rmtree(work)
 
 
@@ -70,21 +80,14 @@ def _new_stepper(network: Network, runs: Sequence[xr.Dataset]) -> Stepper:
     for name in (*network.state, *network.diagnostics, *network.forcings):
         values = np.concatenate([run[name].values.ravel() for run in runs])
         means[name], stds[name] = float(values.mean(dtype=float)), float(values.std(dtype=float))
-    for name in network.state:
+    surface = [network.ocean["surface_temperature_name"]] if network.ocean else []
+    for name in (*network.state, *surface):
         changes[name] = float(np.concatenate([run[name].diff("time") for run in runs]).std(dtype=float))
-    builder = {
-        "embed_dim": network.width,
-        "num_layers": network.blocks,
-        "operator_type": "dhconv",
-        "activation_function": "silu",
-        "hard_thresholding_fraction": 0.7,  # A spectral model's grid has half as many points again as waves.
-        # An instance norm would hide from the blocks how warm the whole atmosphere is.
-        "normalization_layer": "none",
-    }
     step = {
-        "builder": {"type": "SphericalFourierNeuralOperatorNet", "config": builder},
+        "builder": _builder(network),
+        "ocean": network.ocean,
         "in_names": [*network.state, *network.forcings],
-        "out_names": [*network.state, *network.diagnostics],
+        "out_names": [*network.state, *network.diagnostics, *surface],
         "next_step_forcing_names": list(network.next_step),
         "residual_prediction": {"normalized": True},
         "normalization": {
@@ -104,3 +107,17 @@ def _new_stepper(network: Network, runs: Sequence[xr.Dataset]) -> Stepper:
         timestep=pd.Timedelta(data["time"].diff("time")[0].item()).to_pytimedelta(),
     )
     return config.get_stepper(info)
+
+
+def _builder(network: Network) -> dict[str, Any]:
+    shared = {"embed_dim": network.width, "num_layers": network.blocks, "activation_function": "silu"}
+    if network.stochastic:
+        noise = {"noise_embed_dim": NOISE_CHANNELS, "noise_type": "isotropic", "affine_norms": True}
+        return {"type": "NoiseConditionedSFNO", "config": shared | noise}
+    own = {
+        "operator_type": "dhconv",
+        "hard_thresholding_fraction": 0.7,  # A spectral model's grid has half as many points again as waves.
+        # An instance norm would hide from the blocks how warm the whole atmosphere is.
+        "normalization_layer": "none",
+    }
+    return {"type": "SphericalFourierNeuralOperatorNet", "config": shared | own}

@@ -11,9 +11,9 @@ from sci_reroute.bench.climate.experiments import STEPS_PER_DAY
 from sci_reroute.bench.climate.protocol import BASELINE, OURS
 from sci_reroute.bench.climate.simulation import write_netcdf
 from sci_reroute.systems.climate.demo import SHOWN
-from sci_reroute.systems.climate.variables import FORCINGS, STATE
+from sci_reroute.systems.climate.variables import FORCINGS, STATE, SURFACE, SURFACE_MASK
 
-FORCING_EVERY_DAYS = 3
+FORCING_EVERY_DAYS = 5
 
 
 def write_demo_files(benchmark: Benchmark, files: Path) -> None:
@@ -29,10 +29,10 @@ def write_demo_files(benchmark: Benchmark, files: Path) -> None:
 
     data = simulator.data(control)
     starts = data["time"].values[np.multiply(days, STEPS_PER_DAY)]
-    world = data[list(FORCINGS)].isel(
+    world = data[[*FORCINGS, SURFACE_MASK]].isel(
         time=slice(days[0] * STEPS_PER_DAY, None, FORCING_EVERY_DAYS * STEPS_PER_DAY)
     )
-    world["first"] = summaries["first"].sel(variable=list(STATE)).assign_coords(start=starts)
+    world["first"] = summaries["first"].sel(variable=[*STATE, SURFACE]).assign_coords(start=starts)
     world["effect"] = effect.sel(variable=list(SHOWN)).rename(variable="shown")
     world.attrs["steps"] = season_days * STEPS_PER_DAY
     for variable in world.data_vars.values():

@@ -17,10 +17,12 @@ import numpy as np
 import xarray as xr
 
 from sci_reroute.bench.climate.experiments import STEPS_PER_DAY, Experiments, Run
+from sci_reroute.bench.climate.slab import Slab, seasonal_flux
 from sci_reroute.bench.climate.workers import pool
+from sci_reroute.climate import seas
 from sci_reroute.data.drafts import draft_of
 from sci_reroute.errors import ReRouteError
-from sci_reroute.systems.climate.variables import BOUNDARY, CO2, SPACE, global_mean, units_of
+from sci_reroute.systems.climate.variables import BOUNDARY, CO2, SPACE, SURFACE, global_mean, units_of
 
 if TYPE_CHECKING:
     from sci_reroute.bench.climate.gcm import Gcm, Maps, State
@@ -85,10 +87,15 @@ class Simulator:
         state, start, first = self._start(run)
         times = start + STEP * np.arange(run.steps + 1)
         ppm, warming = run.co2_ppm(self.experiments.season_days), run.surface_warming()
-        anomalies = gcm.sea_anomalies(times[:-1])
+        anomalies, slab = gcm.sea_anomalies(times[:-1]), self._slab(times) if run.slab else None
+        patch = np.zeros(anomalies.shape[1:])
+        if run.patch:
+            patch = seas.patch(run.patch, gcm.latitude, gcm.longitude)[1].values
         records = [first]
         for step in range(run.steps):
-            state, maps = gcm.step(state, times[step], ppm[step], warming[step], anomalies[step])
+            anomaly = anomalies[step] + (slab.anomalies[-1] if slab else 0)
+            state, maps = gcm.step(state, times[step], ppm[step], warming[step] + patch, anomaly)
+            maps = slab.heated(maps) if slab else maps
             if not np.isfinite(maps["PRESsfc"]).all():
                 raise ReRouteError(
                     f"Expected finite values from the GCM, found NaN in {run.name} at {times[step]}."
@@ -100,7 +107,7 @@ class Simulator:
                 np.savez(self._restart_path(run.name, day), *own, time=times[step + 1], **maps)  # type: ignore[arg-type]
         records[0] = first or records[1]  # A run from rest has no fluxes yet.
 
-        data = self._dataset(records, times, np.concatenate([ppm[:1], ppm]))
+        data = self._dataset(records, times, np.concatenate([ppm[:1], ppm]), slab)
         summary = summarise(data[list(records[0])], self.experiments.season_days)
         summary.attrs["cpu_seconds"] = time.process_time() - began
         if run not in self.experiments.learned_from():
@@ -119,7 +126,15 @@ class Simulator:
             start = np.datetime64(str(run.year)) + (start - start.astype("datetime64[Y]"))
         return load_gcm().perturbed(state) if run.twin else state, start, maps
 
-    def _dataset(self, records: Sequence["Maps"], times: np.ndarray, ppm: np.ndarray) -> xr.Dataset:
+    def _slab(self, times: np.ndarray) -> Slab:
+        """Its usual fluxes are those of the two factual years that the control descends from."""
+        years = self.experiments.equilibria()[0], self.experiments.validation()[0]
+        usual = seasonal_flux([self.data(run) for run in years], times)
+        return Slab(usual, load_gcm().open_sea(), STEP / np.timedelta64(1, "s"))
+
+    def _dataset(
+        self, records: Sequence["Maps"], times: np.ndarray, ppm: np.ndarray, slab: Slab | None
+    ) -> xr.Dataset:
         gcm = load_gcm()
         data = xr.Dataset(
             {name: (("time", *SPACE), np.stack([maps[name] for maps in records])) for name in records[0]},
@@ -127,6 +142,8 @@ class Simulator:
             {"source": "jcm 3.0.0, SPEEDY physics, T21"},
         )
         data = data.assign({name: (SPACE, values) for name, values in gcm.fixed_maps().items()})
+        if slab:
+            data = data.assign(slab.forcing(data[SURFACE].values))
         data[CO2] = "time", (ppm * 1e-6).astype(np.float32)
         for k, sigma in enumerate(gcm.sigma_interfaces):
             data[f"ak_{k}"], data[f"bk_{k}"] = 0.0, sigma
