@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: docs cookbook-check demo test lint proofs climate-check install-check versions-check
+.PHONY: docs cookbook-check demo test lint proofs climate-check gpu-check install-check versions-check
 
 demo: .venv/.base
 	$(BIN)/reroute demo
@@ -34,6 +34,16 @@ cookbook-check: .venv/.dev
 climate-check: .venv/.dev
 	$(INSTALL) ".[gcm]"
 	work=$$(mktemp -d) && $(BIN)/reroute bench climate --size tiny --work "$$work" && rm -r "$$work"
+
+# The GPU's tests, then its rows of the speed benchmark, the most important first. A piece that has passed
+# leaves a file in runs/gpu-check and is not repeated. `make runs/gpu-check/ace2-rollout` runs one alone.
+GPU_PIECES := tests ace2-rollout ace2-finetune fno-32-sweep fno-32-finetune fno-128-sweep fno-128-finetune
+gpu-check: $(addprefix runs/gpu-check/,$(GPU_PIECES))
+
+runs/gpu-check/%: | .venv/.dev
+	@$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU.')"
+	$(if $(filter tests,$*),GPU_CHECK=1 $(BIN)/pytest tests/fast/test_gpu.py,$(BIN)/reroute bench speed gpu-$*)
+	@mkdir -p $(@D) && touch $@
 
 # Runs the demo outside the checkout, installed from a built wheel and then from a git URL.
 install-check:

@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, settings
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
-# Digits and counts of calls are a CPU's. For a GPU: CUDA_VISIBLE_DEVICES=0 pytest tests/fast/test_gpu.py
-os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# Digits and counts of calls are a CPU's, so only `make gpu-check` sees a GPU, even where a cluster names one.
+if not os.environ.get("GPU_CHECK"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 settings.register_profile(
     "seeded",

@@ -13,7 +13,7 @@ from fme.ace.registry.sfno import SphericalFourierNeuralOperatorBuilder
 from fme.ace.registry.stochastic_sfno import NoiseConditionedSFNOBuilder
 
 from sci_reroute.ace.sfno import FastBlock, FastConditionedBlock
-from sci_reroute.fast import accelerate, products
+from sci_reroute.fast import accelerate, onednn, products
 
 WIDTH = 8
 
@@ -122,6 +122,13 @@ def test_half_precision_is_close_and_is_kept(builder):
         y = run(copy.deepcopy(half), x)
     assert y.dtype == torch.float32
     assert 1e-5 < distance(y, expected[0]) < 5e-3
+
+
+@pytest.mark.parametrize("builder", [ace2(), ace2(data_grid="equiangular"), ace2s(filter_residual=True)])
+def test_the_products_of_a_large_network_compute_the_same(builder, monkeypatch):
+    monkeypatch.setattr(onednn, "LEAST_MULTIPLICATIONS", 0)
+    net, x = build(builder)
+    assert_same(net, accelerate(net), x)
 
 
 @pytest.mark.parametrize("builder", [ace2(), ace2s()])

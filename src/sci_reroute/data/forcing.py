@@ -20,11 +20,10 @@ from sci_reroute.data.layout import working_dtype
 from sci_reroute.data.time.parts import DATE_PARTS, date_part
 from sci_reroute.data.time.steps import show_time
 from sci_reroute.data.time.timeline import as_label, extend, locate, require_trained_step, trained_step
-from sci_reroute.data.trajectories import TIME, TRAJECTORY, Trajectories, as_tensor
+from sci_reroute.data.trajectories import TIME, TRAJECTORY, VALUES_PER_SCAN, Trajectories, as_tensor
 from sci_reroute.errors import ReRouteError, require_count
 
 MOST_STEPS = 100_000_000
-VALUES_PER_SCAN = 2**23
 
 
 @dataclass(frozen=True)

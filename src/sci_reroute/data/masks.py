@@ -10,9 +10,7 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.record import Layout
-from sci_reroute.data.trajectories import TIME, Trajectories
-
-VALUES_PER_SCAN = 2**23
+from sci_reroute.data.trajectories import TIME, VALUES_PER_SCAN, Trajectories
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sci_reroute.fast.onednn import LEAST_MULTIPLICATIONS
 from sci_reroute.fast.torch_private import children_of, onednn_linear, silu_
 from sci_reroute.fast.twins import is_plain, twin, with_children
 
@@ -21,8 +22,7 @@ _IN_PLACE: dict[type, Callable[[Tensor], Tensor]] = {
     nn.GELU: torch.ops.aten.gelu_.default,
 }
 _FUSED = {type(None): "none", nn.ReLU: "relu", nn.Tanh: "tanh", nn.SiLU: "swish", nn.GELU: "gelu"}
-# oneDNN takes 10 microseconds to start, and is then up to twice as fast as MKL. In multiplications.
-LEAST_FOR_ONEDNN = 2**21 if torch.backends.mkldnn.is_available() else math.inf
+LEAST_FOR_ONEDNN = LEAST_MULTIPLICATIONS if torch.backends.mkldnn.is_available() else math.inf
 
 
 def with_lean_perceptrons(module: M) -> M:

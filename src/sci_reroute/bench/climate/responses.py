@@ -46,7 +46,8 @@ def check(benchmark: Benchmark) -> dict[str, Any]:
         }
         table = pd.read_csv(ask(benchmark, name) / "diagnostics.csv").set_index(["quantity", "model"])
         for model, arm in MODELS.items():
-            found[name][arm] = _described(*table[["value", "low", "high"]].xs((quantity, model)))
+            if (quantity, model) in table.index:  # A run of a few weeks is too short for a ratio.
+                found[name][arm] = _described(*table[["value", "low", "high"]].xs((quantity, model)))
     rain = (seasons["warm_patch"] - seasons["unforced"]).sel(variable=RAIN, drop=True).mean("season")
     with xr.open_dataset(ask(benchmark, "warm_patch") / "effects.nc") as effects:
         maps = effects[RAIN].sel(statistic="effect").isel(run=0)

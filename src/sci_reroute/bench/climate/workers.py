@@ -2,15 +2,16 @@
 
 import logging
 import multiprocessing
-import os
 from concurrent.futures import ProcessPoolExecutor
+
+import torch
 
 log = logging.getLogger("sci_reroute")
 
 
 def pool(workers: int) -> ProcessPoolExecutor:
     """Spawned, since neither JAX nor CUDA survives a fork."""
-    threads = max(1, (os.cpu_count() or 1) // workers)
+    threads = max(1, torch.get_num_threads() // workers)
     return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start, (threads, log.level))
 
 
@@ -21,7 +22,5 @@ def report_progress(level: int = logging.INFO) -> None:
 
 
 def _start(threads: int, level: int) -> None:
-    import torch
-
     torch.set_num_threads(threads)
     report_progress(level)
