@@ -1,7 +1,7 @@
 """The benchmark's sizes and arms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sci_reroute.bench.climate.experiments import Experiments
@@ -48,6 +48,9 @@ class Size:
 _STANDARD = Backbone(
     96, 3, (Training(6500, 1, 8, 2.5e-3), Training(1500, 4, 3, 8e-4), Training(1000, 8, 3, 4e-4)), updates=250
 )
+_CONTROLLED = replace(
+    _STANDARD, phases=(Training(4500, 1, 8, 2.5e-3), Training(1000, 4, 3, 8e-4), Training(500, 8, 3, 4e-4))
+)
 _NOISY = Backbone(
     64,
     3,
@@ -65,7 +68,7 @@ _TINY = Backbone(
 SIZES = {
     "standard": Size(
         Experiments(90, members=3, abrupt_members=12, slab_members=36, historical_members=4),
-        {DETERMINISTIC: _STANDARD, STOCHASTIC: _NOISY, CONTROLLED: _STANDARD},
+        {DETERMINISTIC: _STANDARD, STOCHASTIC: _NOISY, CONTROLLED: _CONTROLLED},
         seeds=3,
     ),
     # Every stage, in minutes. Its figures mean nothing.
