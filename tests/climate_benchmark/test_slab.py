@@ -36,6 +36,6 @@ def test_fmes_slab_repeats_the_coupled_run_and_leaves_land_as_prescribed():
 def test_the_usual_flux_keeps_the_annual_cycle_and_drops_the_weather():
     times = np.arange("2001", "2003", np.timedelta64(1, "D"), "datetime64[D]")
     cycle = 20 + 80 * np.sin(2 * np.pi * np.arange(len(times)) / 365.2425)
-    run = xr.Dataset({name: ("time", 0 * cycle) for name in DIAGNOSTICS}, {"time": times})
-    run["DSWRFsfc"] += cycle + np.random.default_rng(0).normal(0, 30, len(times))
+    run = xr.Dataset(dict.fromkeys(DIAGNOSTICS, ("time", 0 * cycle)), {"time": times})
+    run["DSWRFsfc"] = "time", cycle + np.random.default_rng(0).normal(0, 30, len(times))
     np.testing.assert_allclose(seasonal_flux([run], times), cycle, atol=8)

@@ -154,7 +154,11 @@ def train(
     recipe = Recipe(
         updates,
         plan.windows * ranks.count,
-        *(settings[name] for name in ("horizon", "lr", "optimizer", "zonal_weight", "noise")),
+        horizon,
+        settings["lr"],
+        settings["optimizer"],
+        settings["zonal_weight"],
+        settings["noise"],
         rerouted if jitter is None else jitter,
         hold,
         seed,

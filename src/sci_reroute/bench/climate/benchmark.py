@@ -108,8 +108,8 @@ class Benchmark:
             loaded = {run: self.simulator.data(run).load() for run in {*runs, *validation}}
             log.info("Pretraining the %s emulator", name)
             with _timed(folder / COST):
-                data = ([loaded[run] for run in each] for each in (runs, validation))
-                pretrain(network, *data, dict(zip(paths, backbone.phases, strict=True)))
+                seen, unseen = ([loaded[run] for run in each] for each in (runs, validation))
+                pretrain(network, seen, unseen, dict(zip(paths, backbone.phases, strict=True)))
         return paths
 
     def compute(self, names: Sequence[str]) -> dict[str, Any]:

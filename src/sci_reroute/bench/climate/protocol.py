@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from sci_reroute.bench.climate.experiments import Experiments
 
@@ -105,14 +105,22 @@ class Arm:
     baseline: str = BASELINE
 
 
+# It has nothing to relearn. At the checkpoint's own learning rate its validation loss rises, and it gains nothing.
+_AS_IT_IS = ("--no-reroute", "--lr", "1e-4")
 _SHIFTED = ("abrupt_4x", "random_co2", "sst_plus_4k")
-_OF_THE_PAPER = ("abrupt_4x_slab", "random_co2", "amip")
+_STOCHASTIC: dict[str, Any] = {
+    "backbone": STOCHASTIC,
+    "baseline": "stochastic-baseline",
+    "scenarios": ("abrupt_4x_slab", "random_co2", "amip"),
+}
 ARMS = {
-    BASELINE: Arm("Baseline", ("--no-reroute",), seeded=True),
+    "pretrained": Arm("Pretrained", None),
+    BASELINE: Arm("Baseline", _AS_IT_IS, seeded=True),
     "paper": Arm(
         "The paper's ReRoute", ("--no-calibrate", "--no-jitter", "--no-hold"), "log", scenarios=_SHIFTED
     ),
     OURS: Arm("ReRoute", pathway="table", seeded=True),
+    "unheld": Arm("ReRoute, not held", ("--no-hold",), "table", scenarios=(*_SHIFTED, "amip")),
     "rrtmg": Arm("ReRoute, RRTMG's pathway", scenarios=_SHIFTED),
     **{
         f"controlled-{phase + 1}": Arm(
@@ -124,17 +132,6 @@ ARMS = {
         )
         for phase in range(3)
     },
-    **{
-        f"stochastic-{name}": Arm(
-            f"Stochastic {label}",
-            *method,
-            STOCHASTIC,
-            scenarios=_OF_THE_PAPER,
-            baseline="stochastic-baseline",
-        )
-        for name, label, *method in (
-            (BASELINE, "baseline", ("--no-reroute",), None),
-            (OURS, "ReRoute", (), "table"),
-        )
-    },
+    "stochastic-baseline": Arm("Stochastic baseline", _AS_IT_IS, **_STOCHASTIC),
+    "stochastic-ours": Arm("Stochastic ReRoute", pathway="table", **_STOCHASTIC),
 }
