@@ -6,7 +6,7 @@ from fnos import distance
 
 from sci_reroute.fast import onednn, products
 
-pytestmark = pytest.mark.skipif(not onednn.TAKES_FLOAT32, reason="MKL takes them on this processor")
+pytestmark = pytest.mark.skipif(not onednn.MAY_TAKE_FLOAT32, reason="MKL takes them on this processor")
 
 
 @pytest.mark.parametrize("batch", [1, 3])

@@ -5,8 +5,8 @@ Elsewhere it multiplies in float32, two to three times as fast as MKL.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,30 +18,42 @@ LEAST_MULTIPLICATIONS = 2**21  # oneDNN takes 10 microseconds to start.
 HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and has_avx512_bfloat16()
 
 _backend: Any = torch.backends.mkldnn
-_lock = threading.RLock()  # The switch is global.
+MAY_TAKE_FLOAT32 = HAS_BFLOAT16 and hasattr(_backend, "matmul") and not has_amx()
 
 
-@contextmanager
-def _chosen() -> Iterator[None]:
-    with _lock:
-        before, _backend.matmul.fp32_precision = _backend.matmul.fp32_precision, "bf16"
-        try:
-            yield
-        finally:
-            _backend.matmul.fp32_precision = before
+class _Switch:
+    """torch's setting is global, so it stays on until the last thread has left."""
+
+    def __init__(self) -> None:
+        self.lock, self.inside, self.before = threading.Lock(), 0, "none"
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.inside:
+                self.before, _backend.matmul.fp32_precision = _backend.matmul.fp32_precision, "bf16"
+            self.inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.inside -= 1
+            if not self.inside:
+                _backend.matmul.fp32_precision = self.before
+
+
+_switch = _Switch()
 
 
 def bmm(a: Tensor, b: Tensor) -> Tensor:
-    with _chosen():
+    with _switch if _keeps_every_bit() else nullcontext():
         if len(a) > 1:
             return torch.bmm(a, b)
         # Of a batch of one, torch would copy a transposed factor.
         return untracked_view(torch.mm(a[0], b[0]), (1, a.shape[1], b.shape[2]))
 
 
+@cache
 def _keeps_every_bit() -> bool:
-    numbers = torch.full((1, 128, 128), 1 + 2**-23, dtype=torch.float32, device="cpu")
-    return torch.equal(bmm(numbers, torch.eye(128).to(numbers)[None]), numbers)
-
-
-TAKES_FLOAT32 = HAS_BFLOAT16 and hasattr(_backend, "matmul") and not has_amx() and _keeps_every_bit()
+    """Not asked on import, since the threads that a product starts do not survive a fork."""
+    numbers = torch.full((128, 128), 1 + 2**-23, dtype=torch.float32, device="cpu")
+    with _switch:
+        return torch.equal(numbers @ torch.eye(128).to(numbers), numbers)

@@ -87,7 +87,7 @@ def _is_emulated(a: Tensor) -> bool:
 
 def _suits_onednn(a: Tensor, b: Tensor) -> bool:
     return (
-        onednn.TAKES_FLOAT32
+        onednn.MAY_TAKE_FLOAT32
         and a.is_cpu
         and a.dtype == torch.float32
         and a.numel() * b.shape[-1] >= onednn.LEAST_MULTIPLICATIONS
