@@ -124,7 +124,7 @@ def test_half_precision_is_close_and_is_kept(builder):
     assert 1e-5 < distance(y, expected[0]) < 5e-3
 
 
-@pytest.mark.parametrize("builder", [ace2(), ace2(data_grid="equiangular"), ace2s(filter_residual=True)])
+@pytest.mark.parametrize("builder", [ace2(), ace2(data_grid="equiangular"), ace2s()])
 def test_the_products_of_a_large_network_compute_the_same(builder, monkeypatch):
     monkeypatch.setattr(onednn, "LEAST_MULTIPLICATIONS", 0)
     net, x = build(builder)

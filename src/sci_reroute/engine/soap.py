@@ -140,7 +140,7 @@ class Eigenbasis:
     def observe(self, gradient: Tensor) -> None:
         for axis, covariance in self.covariances.items():
             flat = gradient.movedim(axis, 0).reshape(len(covariance), -1)
-            covariance.lerp_(matrix_product(flat, flat.T), 1 - DECAY)
+            covariance.addmm_(flat, flat.T, beta=DECAY, alpha=1 - DECAY)
 
     def turn(self, mean: Tensor, square: Tensor) -> None:
         """One step of power iteration. The mean turns along, and each second moment stays with its vector."""
