@@ -1,4 +1,4 @@
-"""The memory of the default fine-tune at ACE2's and ACE2S's full size, counted without a GPU.
+"""The memory of the default fine-tune, less holding, at ACE2's and ACE2S's full size, counted without a GPU.
 
     python benchmarks/ace_training_memory.py
 
@@ -25,7 +25,6 @@ from ace.families import make_data, step_config, untrained_stepper
 
 from sci_reroute import ace
 from sci_reroute.ace import training
-from sci_reroute.ace.holding import can_hold
 from sci_reroute.ace.memory import USABLE_SHARE, plan_memory
 from sci_reroute.ace.plugin import ReRouteStepConfig
 
@@ -108,9 +107,17 @@ def measure(family: str, width: int, gigabytes: float) -> dict:
         mock.patch.object(training, "_adopt"),
         DryRun() as run,
     ):
-        plan = plan_memory(model, None, 2, memory, hold=can_hold(model))
+        plan = plan_memory(model, None, 2, memory)
         ace.finetune(
-            model, data, folder, updates=2, memory=memory, assess=False, compile=False, progress=False
+            model,
+            data,
+            folder,
+            updates=2,
+            memory=memory,
+            hold=False,
+            assess=False,
+            compile=False,
+            progress=False,
         )
     found = {"weights": weights // 4, "device_gb": gigabytes, "plan": str(plan)}
     return found | {

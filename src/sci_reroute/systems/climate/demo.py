@@ -9,7 +9,7 @@ from sci_reroute import ace
 from sci_reroute.climate.comparison import Comparison
 from sci_reroute.report.climate import significance_in_words
 from sci_reroute.report.maps import DOTS_PER_INCH, maps
-from sci_reroute.systems.climate.variables import FORCINGS, LOWEST, TOP, global_mean
+from sci_reroute.systems.climate.variables import FORCINGS, LOWEST, SURFACE_MASK, TOP, global_mean
 
 FILES = Path(__file__).with_name("demo_files")
 SIMULATED_SCENARIO = "4x"
@@ -61,5 +61,5 @@ def run(co2: str, out: Path, overwrite: bool = False, files: Path = FILES) -> di
 
 def forcing_and_starts(stored: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
     times = np.arange(stored["time"].values[0], stored["time"].values[-1] + STEP, STEP)
-    forcing = stored[list(FORCINGS)].interp(time=times).astype(np.float32)
+    forcing = stored[[*FORCINGS, SURFACE_MASK]].interp(time=times).astype(np.float32)
     return forcing, stored["first"].to_dataset("variable").rename(start="time")
