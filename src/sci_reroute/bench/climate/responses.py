@@ -88,4 +88,5 @@ def _rain(effect: xr.DataArray, truth: xr.DataArray) -> dict[str, float]:
 
 
 def _described(value: Any, low: Any, high: Any) -> dict[str, Any]:
-    return {"value": round(float(value), 3), "interval": [round(float(end), 3) for end in (low, high)]}
+    interval = None if np.isnan(low) else [round(float(end), 3) for end in (low, high)]
+    return {"value": round(float(value), 3), "interval": interval}
