@@ -1,4 +1,4 @@
-"""Hold a rerouted network to what it did before, so that adapting it costs no skill where nothing shifts.
+"""Hold a rerouted network to what it did before, so that adapting it disturbs its climate less.
 
 Most of a window's error is weather that no weights could foresee, and its gradient shakes the weights. The
 network as it was, given the true CO2, makes a forecast without that noise. So each target y becomes
@@ -40,7 +40,8 @@ class Hold:
     def __call__(self, windows: Fields) -> Fields:
         """Over (window, time, lat, lon). Jitter's shifts stay in the targets, and the forecast sees none."""
         former, carry = self.former, dict[str, torch.Tensor]()
-        factual = {name: values - windows.get(shift_of(name), 0) for name, values in windows.items()}
+        shifted = [name for name in windows if shift_of(name) in windows]
+        factual = windows | {name: windows[name] - windows[shift_of(name)] for name in shifted}
         held = {name: windows[name].clone() for name in former.outputs}
         state = {name: factual[name][:, 0] for name in former.state}
         for now in range(next(iter(windows.values())).shape[1] - 1):
