@@ -12,14 +12,16 @@ from sci_reroute.bench.speed.timing import Timing
 from sci_reroute.bench.speed.workload import distance
 from sci_reroute.errors import ReRouteError
 
-FNO = {"grid": (8, 6), "width": 4, "modes": 4}
+FNO = {"network": "fno", "grid": (8, 6), "width": 4, "modes": 4}
+MLP = {"network": "mlp", "grid": (), "width": 4}
 
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
         (loops.Sweep, FNO | {"runs": 2, "points": 3}),
-        (loops.Finetune, {"grid": (), "width": 4, "batch_size": 6, "horizon": 2}),
+        (loops.Finetune, MLP | {"batch_size": 6, "horizon": 2}),
+        (loops.Finetune, {"network": "unet", "grid": (8, 8), "width": 2, "batch_size": 6, "horizon": 1}),
     ],
 )
 def test_both_sides_do_the_same_work(kind, settings, tmp_path):
@@ -33,21 +35,36 @@ def test_both_sides_do_the_same_work(kind, settings, tmp_path):
     assert kind is loops.Sweep or workload.loss() == pytest.approx(loss, rel=1e-5)
 
 
+def test_the_race_to_a_loss_has_one_measure_and_a_tuned_peer(tmp_path):
+    loops.ToLoss(tmp_path, "cpu", **MLP).write_inputs(40)
+    workload = loops.ToLoss(tmp_path, "cpu", **MLP)
+    workload.ours(40, calibrate=False)
+    assert workload.history["validation_loss"].min() == pytest.approx(workload.loss(), rel=1e-3)
+
+    def peers_loss(factor):
+        workload.reset()
+        workload.lr = factor * workload.facts["peers_lr"]
+        workload.peer(40)
+        return workload.loss()
+
+    assert peers_loss(1) < min(peers_loss(10**-0.5), peers_loss(10**0.5))
+
+
 def test_a_long_job_pays_for_its_compiler_and_a_wrong_answer_meets_no_target():
-    row = Row("row", "loops.Sweep", {}, 11, target=2.0, long_job=101)
+    row = Row("row", "loops.Sweep", {}, 11, long_job=101, long_target=2.0)
     peer = Timing(0, 4, 44, 0, 0, None, None, {"outputs": np.ones(2)})
     ours = replace(peer, each=3, compiles_from=50)
     compiled = replace(ours, each=1, compiling=60)
 
     def judge(**changed):
-        return benchmark.compare(
-            row, {"peer": peer, "ours": ours, "compiled": compiled} | changed, peer.evidence
-        )
+        sides = {"peer": peer, "ours": ours, "compiled": compiled} | changed
+        return benchmark.compare(row, sides, peer.evidence)["jobs"]["long"]
 
     assert (judge()["ratio"], judge()["met"]) == (404 / (60 + 101), True)
     uncompiled = judge(ours=replace(ours, compiles_from=200))
     assert (uncompiled["ratio"], uncompiled["met"]) == (404 / 303, False)
     assert judge(compiled=replace(compiled, evidence={"outputs": np.full(2, 1.0001)}))["met"] is False
+    assert judge(ours=replace(ours, facts={"reached": False}))["met"] is False
 
 
 def test_rerunning_some_rows_keeps_the_others(tmp_path, monkeypatch):
@@ -78,5 +95,5 @@ def test_the_sides_take_turns_and_only_the_cold_compiler_counts(tmp_path, monkey
     monkeypatch.setattr(benchmark, "_apart", apart)
     result = benchmark.measure(row, tmp_path)
     assert order == ["time_peer", "time_ours", "time_ours_compiled"] * 3
-    assert result["ratio"] == 400 / 260
-    assert result["ratio_in_each_turn"] == [400 / 160, 800 / 260, 400 / 960]
+    assert result["jobs"]["long"]["ratio"] == 400 / 260
+    assert result["jobs"]["long"]["in_each_turn"] == [400 / 160, 800 / 260, 400 / 960]

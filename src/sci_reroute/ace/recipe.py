@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -28,7 +29,7 @@ from sci_reroute.ace.samples import Samples, SamplesConfig
 from sci_reroute.climate.windows import Piece
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.errors import ReRouteError, require_count
-from sci_reroute.fast import Precision
+from sci_reroute.fast import Precision, shared_weights
 
 # For a checkpoint that does not say how it was trained, such as Ai2's.
 USUAL_SETTINGS: dict[str, Any] = {"horizon": 2, "batch_size": None, "lr": 3e-5, "optimizer": "adamw"}
@@ -173,6 +174,7 @@ def train_config(
     config.stepper_training = stepping = recast(config.stepper_training, FromWeights)
     stepping.weights = weights_for_fme(model)
     stepping.hold = Hold.of(model, get_device(), recipe.precision) if recipe.hold else None
+    stepping.shares_weights = not plan.recompute  # Keeping them would cost the memory that it saves.
     cells = None if cell_weights is None else cell_weights.tolist()
     stepping.loss = recast(
         stepping.loss, WeightedLossConfig, zonal_weight=recipe.zonal_weight, cell_weights=cells
@@ -213,6 +215,7 @@ class FromWeights(TrainStepperConfig):
     if TYPE_CHECKING:  # Not fields, or fme would copy the weights wherever it copies its settings.
         weights: dict[str, torch.Tensor] = dataclasses.field(init=False)
         hold: Hold | None = dataclasses.field(init=False)
+        shares_weights: bool = dataclasses.field(init=False)
 
     def get_train_stepper(self, stepper_config: Any, dataset_info: Any, *_: Any) -> TrainStepper:
         stepper: Any = super().get_train_stepper(
@@ -224,7 +227,8 @@ class FromWeights(TrainStepperConfig):
             if self.hold and torch.is_grad_enabled():  # Validation is against the data alone.
                 data = dataclasses.replace(data, data=self.hold(dict(data.data)))
             # Only the loss is kept. fme's derived variables take time, and need water in every layer.
-            return step(data, *others, **named | {"compute_derived_variables": False})
+            with shared_weights() if self.shares_weights else nullcontext():
+                return step(data, *others, **named | {"compute_derived_variables": False})
 
         stepper.train_on_batch = train_on_batch
         return stepper

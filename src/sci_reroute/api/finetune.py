@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -153,8 +154,9 @@ def finetune(
         trainer.pace, trainer.callback = pace, callback
         settings = {"calibrate": calibrate, "hold": hold is not False, "stopping": pace.may_stop}
         checkpoints = None if ledger is None else Checkpoints(ledger, trainer, starting_weights, settings)
-        sample = sample_to_examine(windows, updates, batch_size)
-        examined = model if precision is None else accelerate(model)  # It shares weights, gains and record.
+        # The faster model shares its weights, gains and record. The checks need all of float32's digits.
+        examined = accelerate(model) if precision == "half" else stepper.run
+        sample = sample_to_examine(replace(windows, model=examined), updates, batch_size)
         if checkpoints is None or not checkpoints.resume():
             from_elsewhere = record.KEY not in model.original.record
             model.record["layout"] = describe_layout(model, trajectories)

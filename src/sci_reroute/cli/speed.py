@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-COLUMNS = "{:<22}{:>7}{:>7}{:>7}{:>26}{:>16}{:>15}{:>10}"
+COLUMNS = "{:<22}{:<22}{:<22}{:>24}{:>16}{:>15}{:>10}"
 
 
 def bench_speed(
@@ -33,12 +33,10 @@ def bench_speed(
         )
         return
     chosen, disagreeing = benchmark.choose(rows or []), []
-    typer.echo(
-        "Figures with slashes are peer / ours / ours compiled. The ratio counts start-up and compiling."
-    )
+    typer.echo("Figures with slashes are peer / ours / ours compiled. Ratios count start-up and compiling.")
     typer.echo(
         COLUMNS.format(
-            "", "ratio", "target", "", "ms a step or update", "start-up, s", "peak MiB", "distance"
+            "", "short job", "long job", "ms a step or update", "start-up, s", "peak MiB", "distance"
         )
     )
     for name, result in benchmark.run(chosen, out):
@@ -55,21 +53,28 @@ def bench_speed(
 
 def _line(name: str, result: dict[str, Any]) -> str:
     sides = [result[side] for side in ("peer", "ours", "compiled") if side in result]
+    jobs = {job: _verdict(**found) for job, found in result["jobs"].items()}
     line = COLUMNS.format(
         name,
-        f"{result['ratio']:.2f}",
-        result["target"] or "",
-        {True: "met", False: "MISSED", None: ""}[result["met"]],
+        jobs["short"],
+        jobs.get("long", ""),
         " / ".join(f"{side['ms_each']:.3g}" for side in sides),
         "/".join(f"{side['startup_seconds'] + side['compile_seconds']:.1f}" for side in sides),
         "/".join(f"{side['peak_mib']:.0f}" for side in sides),
-        f"{max(max(side['distance'].values()) for side in sides[1:]):.0e}",
+        f"{max(found):.0e}"
+        if (found := [x for side in sides[1:] for x in side["distance"].values()])
+        else "",
     )
-    if "half_ratio" in result:
-        line += f"\n  at half precision: {result['half_ratio']:.2f}, for a target of {result['half_target']}"
-    if soap := result.get("soap"):
-        reached = soap["to_peers_loss"]
-        when = f"reached in {reached['seconds']:.2f} s" if reached else "not reached in as many updates"
-        line += f"\n  SOAP: {soap['ms_each']:.3g} ms an update. "
-        line += f"The loss that took the peer {sides[0]['call_seconds']:.2f} s was {when}."
+    if "half" in jobs:
+        line += f"\n  at half precision: {jobs['half']}"
+    if "reached" in result:
+        line += (
+            f"\n  The peer's loss, after {sides[0]['call_seconds']:.2f} s at lr {result['peers_lr']:.2g}, was"
+        )
+        line += f"{'' if result['reached'] else ' not'} reached in {result['updates']} updates"
+        line += f" and {sides[1]['call_seconds']:.2f} s."
     return line
+
+
+def _verdict(ratio: float, target: float | None, met: bool | None, **_: Any) -> str:
+    return f"{ratio:.2f}" + (f" {'meets' if met else 'MISSES'} {target:g}" if target else "")

@@ -44,20 +44,22 @@ class Memory:
 
     def _warm_up(self, module: Module, now: Fields, fields: Fields) -> tuple[Any, Any]:
         """Each row's memory starts as None, as many steps back as its age."""
-        ages = set(fields[AGE].int().tolist())
-        result: Any = None
-        for back in range(max(ages), -1, -1):
-            given = now if back == 0 else self._inputs_at(back, fields)
-            going_on = None if result is None else _call(module, given, result[1])
-            result = _call(module, given, None) if back in ages else going_on
-            if back in ages and going_on is not None:
-                result = _chosen(fields[AGE] == back, result, going_on)
+        ages = fields[AGE].long()
+        youngest, oldest = int(ages.min()), int(ages.max())
+        firsts = self._inputs_at(oldest, now, fields)
+        for age in set(ages.tolist()) - {oldest}:
+            firsts = _chosen(ages == age, self._inputs_at(age, now, fields), firsts)
+        result = begun = _call(module, firsts, None)
+        for back in reversed(range(oldest)):
+            result = _call(module, self._inputs_at(back, now, fields), result[1])
+            result = result if back < youngest else _chosen(ages > back, result, begun)
         return result
 
-    def _inputs_at(self, back: int, fields: Fields) -> Fields:
-        lags = range(self.history)
+    def _inputs_at(self, back: int, now: Fields, fields: Fields) -> Fields:
         return {
-            lagged(name, lag): fields[past_of(name)][:, -back - lag] for name in self.inputs for lag in lags
+            lagged(name, lag): fields[past_of(name)][:, -back - lag] if back else now[lagged(name, lag)]
+            for name in self.inputs
+            for lag in range(self.history)
         }
 
     def _keys(self) -> list[str]:

@@ -3,6 +3,7 @@
 The emulator gets a finite fill there, at every step, and results are NaN there.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.record import Layout
-from sci_reroute.data.trajectories import TIME, VALUES_PER_SCAN, Trajectories
+from sci_reroute.data.trajectories import TIME, TRAJECTORY, VALUES_PER_SCAN, Trajectories
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,20 @@ def find_masks(model: Emulator, data: Trajectories, trained: Layout | None) -> d
 
 
 def _never_known(data: Trajectories, name: str) -> Tensor | None:
-    length = data.arrays[name].sizes.get(TIME, 1)
-    cells, first, frames = data.span(name, 0, 1)[0].isnan(), 1, 1
-    while first < length and cells.any():  # Most fields have none, and show that at once.
-        cells &= data.span(name, first, first + frames).isnan().all(0)
-        first, frames = first + frames, max(1, VALUES_PER_SCAN // cells.numel())
-    # A trajectory in which the field is never known is missing, not masked.
-    cells &= ~cells.flatten(1).all(1).view(-1, *[1] * (cells.dim() - 1))
-    return cells if cells.any() else None
+    sizes, together = data.arrays[name].sizes, max(1, VALUES_PER_SCAN // math.prod(data.shape(name)))
+    found: Tensor | None = None
+    for run in range(0, sizes.get(TRAJECTORY, 1), together):
+        runs = slice(run, run + together)
+        cells, first, frames = data.span(name, 0, 1, runs)[0].isnan(), 1, 1
+        while first < sizes.get(TIME, 1) and cells.any():  # Most fields have none, and show that at once.
+            cells &= data.span(name, first, first + frames, runs).isnan().all(0)
+            first, frames = first + frames, max(1, VALUES_PER_SCAN // cells.numel())
+        # A trajectory in which the field is never known is missing, not masked.
+        cells &= ~cells.flatten(1).all(1).view(-1, *[1] * (cells.dim() - 1))
+        if cells.any():
+            found = cells.new_zeros(sizes.get(TRAJECTORY, 1), *cells.shape[1:]) if found is None else found
+            found[runs] = cells
+    return found
 
 
 def output_masks(

@@ -122,7 +122,8 @@ class Stepper:
             elif self.device.type == "cuda":
                 self._first_step = self._later_step = with_narrow_kernel(self._first_step, self.device)
             else:
-                self._first_step = self._later_step = step_of(with_fused_kernels(self.run, job))
+                self.run = with_fused_kernels(self.run, job)
+                self._first_step = self._later_step = step_of(self.run)
         if self.replayable and not training:  # The trainer records whole updates.
             self._first_step, self._later_step = CudaGraphed(self._first_step), CudaGraphed(self._later_step)
 

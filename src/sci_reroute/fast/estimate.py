@@ -25,7 +25,8 @@ class _Savings(NamedTuple):
 
 # The CPU's are fitted to `reroute bench speed`. The GPU's are a kernel in a graph and a trip to memory.
 SAVINGS = {"cpu": _Savings(4e-6, 1.2e-10, 2e-4), "cuda": _Savings(1e-6, 1.5e-12, 2e-4)}
-WAIT_SECONDS, KERNEL_WAIT_SECONDS = 15.0, 8.0
+WAIT_SECONDS = 15.0
+KERNEL_WAIT_SECONDS = 1.2  # To load them. Only the first job on a machine waits for their compiler.
 WAIT_SECONDS_PER_OPERATION = 0.03
 # The backward pass is compiled too.
 TRAINING_SAVINGS, TRAINING_WAIT = 3.0, 1.6
@@ -68,7 +69,7 @@ class Work(TorchFunctionMode):
         values = self.values * job.rows / self.rows
         saved = job.calls * (self.operations * savings.operation + values * savings.value - savings.call)
         tracing = WAIT_SECONDS + WAIT_SECONDS_PER_OPERATION * self.operations
-        wait = KERNEL_WAIT_SECONDS if own_kernels else tracing
-        gain = saved / wait * (TRAINING_SAVINGS / TRAINING_WAIT if job.training else 1)
+        wait = KERNEL_WAIT_SECONDS if own_kernels else tracing * (TRAINING_WAIT if job.training else 1)
+        gain = saved / wait * (TRAINING_SAVINGS if job.training else 1)
         log.debug("Compiling should save %.2g times its wait", gain, extra={"gain": gain})
         return gain > 1

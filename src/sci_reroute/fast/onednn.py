@@ -44,11 +44,22 @@ _switch = _Switch()
 
 
 def bmm(a: Tensor, b: Tensor) -> Tensor:
+    a, b = _dense(a), _dense(b)
     with _switch if _keeps_every_bit() else nullcontext():
         if len(a) > 1:
             return torch.bmm(a, b)
         # Of a batch of one, torch would copy a transposed factor.
         return untracked_view(torch.mm(a[0], b[0]), (1, a.shape[1], b.shape[2]))
+
+
+def _dense(factor: Tensor) -> Tensor:
+    """Without gaps, and still transposed if it was. torch would copy it element by element."""
+    return factor if factor.stride(2) == 1 or not factor.stride(0) else factor.mT.contiguous().mT
+
+
+def addmm_(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    with _switch if _keeps_every_bit() else nullcontext():
+        return total.addmm_(a, b)
 
 
 @cache

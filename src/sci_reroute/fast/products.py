@@ -62,6 +62,8 @@ def matrix_product(a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
 def add_product(temporary: Tensor, a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
     """temporary + a @ b for two matrices, in the shape of `temporary`, which may be overwritten."""
     if _suits_onednn(a, b):
+        if not (torch.is_grad_enabled() or torch.compiler.is_compiling()):
+            return onednn.addmm_(temporary.view(len(a), -1), a, b).view(temporary.shape)
         return temporary.add_(_onednn_product(a[None], b[None]).view(temporary.shape))
     if _accumulates(a):
         return reshaped(reshaped(temporary, (a.shape[0], b.shape[1])).addmm_(a, b), temporary.shape)

@@ -11,6 +11,8 @@ from torch import Tensor
 from sci_reroute.fast.chains import Chain, Stage
 from sci_reroute.fast.products import add_product, matrix_product, product
 
+LEAST_VALUES_FOR_BANDS = 2**19
+
 
 @dataclass
 class Band:
@@ -31,9 +33,6 @@ class SpectralLayer:
     bands: list[Band]
     tf32: bool = False
 
-    def __post_init__(self) -> None:
-        self._signs = self.analysis.new_tensor([-1, 1]).view(2, 1, 1)
-
     def add_filtered(self, field: Tensor, weights: Tensor | None, onto: Tensor) -> Tensor:
         """onto + synthesis(weights * analysis(field)), for (batch, channel, *space) tensors.
 
@@ -50,23 +49,22 @@ class SpectralLayer:
 
     def _filter(self, band: Band, waves: Tensor, weights: Tensor | None, field: Tensor) -> Tensor:
         spectrum = band.analysis(waves).view(*band.modes, 2, *field.shape[:2])
-        if weights is not None and band.lowest_degree is None:
-            spectrum = self._mix(spectrum, weights)
-        elif weights is not None:
+        if weights is not None:
             weights = weights[band.lowest_degree :] if band.lowest_degree else weights
-            spectrum = self._mix(spectrum.transpose(0, 1), weights).transpose(0, 1)
+            spectrum = self._mix(spectrum, weights, by_degree=band.lowest_degree is not None)
         return band.synthesis(spectrum, transposed=True).reshape(waves.shape[0], -1)
 
-    def _mix(self, spectrum: Tensor, weights: Tensor) -> Tensor:
-        """x W = x Re(W) + i x Im(W). One product gives both terms, for both parts of x."""
+    def _mix(self, spectrum: Tensor, weights: Tensor, by_degree: bool) -> Tensor:
+        """(a + ib)(c + id) for each mode. One product gives ac, ad, bc and bd."""
+        spectrum = spectrum.permute(*((1, 0) if by_degree else (0, 1)), 3, 2, 4)
         rows = spectrum.reshape(weights.shape[0], -1, spectrum.shape[-1])
         if rows.shape[1] == 2:
             # BLAS rounds differently for so few rows, and a sample should get the same digits in any batch.
-            both = product(rows.repeat(1, 2, 1), weights, tf32=self.tf32)[:, :2]
+            terms = product(rows.repeat(1, 2, 1), weights, tf32=self.tf32)[:, :2]
         else:
-            both = product(rows, weights, tf32=self.tf32)
-        by_real, by_imaginary = both.view(*spectrum.shape[:-1], 2, -1).unbind(-2)
-        return torch.addcmul(by_real, by_imaginary.flip(-3), self._signs)  # i (a + ib) = -b + ia
+            terms = product(rows, weights, tf32=self.tf32)
+        ac, ad, bc, bd = terms.view(*spectrum.shape[:3], 4, -1).unbind(3)
+        return torch.stack([part.transpose(0, 1) if by_degree else part for part in (ac - bd, ad + bc)], 2)
 
 
 def plane(grid: Sequence[int], kept: Sequence[int], like: Tensor) -> SpectralLayer:
@@ -107,7 +105,8 @@ def sphere(quadrature: Tensor, legendre: Tensor, longitudes: int, like: Tensor) 
     """
     degrees = legendre.shape[1]
     orders = min(len(legendre), degrees)
-    count = 1 if like.is_cuda else min(2, orders)  # A GPU loses more by joining bands than it saves.
+    # A GPU, or a small field, loses more by joining bands than it saves.
+    count = 2 if like.is_cpu and like[0].numel() >= LEAST_VALUES_FOR_BANDS else 1
     bands = []
     for first, last in pairwise(orders * index // count for index in range(count + 1)):
         chains = (

@@ -46,7 +46,7 @@ def run(rows: Sequence[Row], out: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     modules = {row.module for row in rows if not _obstacle(row)}
     multiprocessing.set_forkserver_preload([timing.__name__, "neuralop.models", *sorted(modules)])
     for row in rows:
-        result = {"settings": row.settings, "count": row.count, "target": row.target}
+        result = {"settings": row.settings, "count": row.count}
         if obstacle := _obstacle(row):
             result["not_measured"] = obstacle
             results.setdefault(row.name, result)
@@ -75,9 +75,9 @@ def measure(row: Row, folder: Path) -> dict[str, Any]:
     )
     result = compare(row, sides, strict) | {"peers_batch": batch}
     alone = (dict(zip(turns, each, strict=True)) for each in zip(*turns.values(), strict=True))
-    result["ratio_in_each_turn"] = [compare(row, each, strict)["ratio"] for each in alone]
-    if row.kind == "loops.Finetune" and row.target:
-        result["soap"] = _apart(timing.time_soap, row, folder, sides["peer"].loss)
+    for each in (compare(row, turn, strict) for turn in alone):
+        for name, job in result["jobs"].items():
+            job.setdefault("in_each_turn", []).append(each["jobs"][name]["ratio"])
     return result
 
 
@@ -103,7 +103,7 @@ def _take_turns(row: Row, folder: Path, batch: int | None) -> dict[str, list[Tim
 
 
 def compare(row: Row, sides: dict[str, Timing], strict: Evidence) -> dict[str, Any]:
-    """`ratio` is the one that the target is for: of the long job if the row has one, and else of the timed call."""
+    """The "short" job is the timed call. The "long" one, and that at "half" precision, are worked out from it."""
     peer, ours = sides["peer"], sides["ours"]
     distances = {
         name: {what: distance(side.evidence[what], values) for what, values in strict.items()}
@@ -115,17 +115,19 @@ def compare(row: Row, sides: dict[str, Timing], strict: Evidence) -> dict[str, A
         for name in sides.keys() - {"half"}
         for what, found in distances[name].items()
     )
-    result: dict[str, Any] = {"ratio": peer.whole_call / ours.whole_call, "agrees": agrees}
-    if row.long_job:
-        compiles = (
-            "compiled" in sides and ours.compiles_from is not None and ours.compiles_from < row.long_job
-        )
-        result["ratio"] = peer.job(row.long_job) / sides["compiled" if compiles else "ours"].job(row.long_job)
-        result |= {"long_job": row.long_job, "compiles_from": ours.compiles_from}
+    result: dict[str, Any] = {"agrees": agrees, "jobs": {}} | ours.facts
+
+    def judge(job: str, ratio: float, target: float | None) -> None:
+        met = target and agrees and ours.facts.get("reached", True) and ratio >= target
+        result["jobs"][job] = {"ratio": ratio, "target": target, "met": met}
+
+    judge("short", peer.whole_call / ours.whole_call, row.target)
+    if long := row.long_job:
+        compiles = "compiled" in sides and ours.compiles_from is not None and ours.compiles_from < long
+        judge("long", peer.job(long) / sides["compiled" if compiles else "ours"].job(long), row.long_target)
+        result |= {"long_job": long, "compiles_from": ours.compiles_from}
         if "half" in sides:
-            result["half_ratio"] = peer.job(row.long_job) / sides["half"].job(row.long_job)
-            result["half_target"] = row.half_target
-    result["met"] = None if row.target is None else agrees and result["ratio"] >= row.target
+            judge("half", peer.job(long) / sides["half"].job(long), row.half_target)
     for name, side in sides.items():
         result[name] = {
             "ms_each": 1000 * side.each,

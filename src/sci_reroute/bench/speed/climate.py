@@ -1,4 +1,4 @@
-"""A rollout and a fine-tune of an emulator with ACE2's variables, correctors and ocean, on random weights."""
+"""A step, a rollout and a fine-tune of an emulator with ACE2's variables, correctors and ocean, on random weights."""
 
 import shutil
 from contextlib import AbstractContextManager
@@ -16,6 +16,7 @@ from sci_reroute.api.what_if import what_if
 from sci_reroute.bench.speed import peer
 from sci_reroute.bench.speed.workload import Evidence, Workload
 from sci_reroute.engine.stepper import Stepper
+from sci_reroute.fast import accelerate
 
 LAYERS = 8
 CO2, SEA = "global_mean_co2", "surface_temperature"
@@ -95,6 +96,30 @@ class _Climate(Workload):
 
     def reset(self) -> None:
         shutil.rmtree(self.out, ignore_errors=True)
+
+
+class Forward(_Climate):
+    """fme's network alone, called again and again as it is and through `accelerate`."""
+
+    paced = False
+
+    def __init__(self, folder: Path, device: str, batch: int, **network: Any) -> None:
+        super().__init__(folder, device, **network)
+        shape = batch, len(self.settings["in_names"]), *self.grid
+        self.given = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device)
+
+    def reset(self) -> None:
+        self.net = peer.network_of(self.checkpoint).to(self.device)
+
+    @torch.no_grad()
+    def peer(self, count: int, batch: int | None = None) -> None:
+        for _ in range(count):
+            predicted = self.net(self.given)
+        self.evidence["outputs"] = predicted.cpu().numpy()
+
+    def ours(self, count: int, **options: Any) -> None:
+        self.net = accelerate(self.net, **options)
+        self.peer(count)
 
 
 class Rollout(_Climate):

@@ -1,6 +1,7 @@
-"""A sweep and a fine-tune of an FNO or an MLP, by hand and through `what_if` and `finetune`."""
+"""A sweep and a fine-tune of an MLP, an FNO or a U-Net, by hand and through `what_if` and `finetune`."""
 
 import copy
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from sci_reroute.api.finetune import finetune
 from sci_reroute.api.what_if import what_if
+from sci_reroute.bench.speed.unet import UNet
 from sci_reroute.bench.speed.workload import Workload, watch_first_gradients
 from sci_reroute.core.emulator import Emulator
 from sci_reroute.core.rerouted import ReRouted
@@ -50,15 +52,19 @@ def waves(runs: int, grid: tuple[int, ...], seed: int) -> xr.Dataset:
 
 
 class _Loops(Workload):
-    """With a grid the network is neuraloperator's FNO of four layers, and without one an MLP of two."""
+    """The network is an "mlp" of two layers, neuraloperator's "fno" of four, or a "unet"."""
 
-    def __init__(self, folder: Path, device: str, grid: tuple[int, ...], width: int, modes: int = 0) -> None:
+    def __init__(
+        self, folder: Path, device: str, network: str, grid: tuple[int, ...], width: int, modes: int = 0
+    ) -> None:
         super().__init__(folder, device)
         torch.manual_seed(0)
-        if grid:
+        if network == "fno":
             from neuralop.models import FNO
 
             self.untrained = FNO((modes, modes), 3, 1, hidden_channels=width)
+        elif network == "unet":
+            self.untrained = UNet(3, 1, width)
         else:
             hidden = [nn.Linear(3, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()]
             self.untrained = nn.Sequential(*hidden, nn.Linear(width, 1))
@@ -130,6 +136,7 @@ class Finetune(_Loops):
     """Both sides take the same batches, loss, Adam settings and learning rates. The peer does not validate."""
 
     shortest_with_evidence = 3  # That of the first update.
+    lr = DEFAULT_LR["adam"]
 
     def __init__(self, folder: Path, device: str, batch_size: int, horizon: int, **network: Any) -> None:
         super().__init__(folder, device, **network)
@@ -147,10 +154,7 @@ class Finetune(_Loops):
         watch_first_gradients(self.net, self.evidence)
 
     def peer(self, count: int, batch: int | None = None) -> None:
-        recipe, tensors = (
-            Recipe(count, DEFAULT_LR["adam"], self.batch_size, "adam", 0),
-            self.tensors(self.data),
-        )
+        recipe, tensors = Recipe(count, self.lr, self.batch_size, "adam", 0), self.tensors(self.data)
         optimizer = torch.optim.Adam(
             self.net.parameters(), betas=(ADAM["beta1"], ADAM["beta2"]), eps=ADAM["eps"]
         )
@@ -163,11 +167,11 @@ class Finetune(_Loops):
             optimizer.param_groups[0]["lr"] = recipe.lr_at(update)
             optimizer.step()
 
-    def ours(self, count: int, optimizer: str = "adam", **options: Any) -> None:
+    def ours(self, count: int, **options: Any) -> None:
         options |= {"batch_size": self.batch_size, "validation": self.held_out, "device": self.device}
-        options |= {"lr": DEFAULT_LR[optimizer], "hold": False, "calibrate": False}  # As the peer has them.
+        options |= {"lr": self.lr, "hold": False, "calibrate": False}  # As the peer has them.
         finetune(
-            self.model, self.data, self.horizon, updates=count, optimizer=optimizer, progress=False, **options
+            self.model, self.data, self.horizon, updates=count, optimizer="adam", progress=False, **options
         )
 
     @torch.no_grad()
@@ -183,3 +187,48 @@ class Finetune(_Loops):
             state = step(state)
             total = total + nn.functional.mse_loss(state, u[run, time + lead])
         return total / (self.horizon * self.scale**2)
+
+
+class ToLoss(Finetune):
+    """The peer trains at its best learning rate. `finetune` has every default but `updates`, and gets as few as
+    reach the peer's loss.
+    """
+
+    def __init__(self, folder: Path, device: str, **network: Any) -> None:
+        super().__init__(folder, device, 16 if network["grid"] else 128, 1, **network)
+        self.tuning = folder / "tuning.json"
+        if self.tuning.exists():
+            self.facts = json.loads(self.tuning.read_text())
+            self.lr = self.facts["peers_lr"]
+
+    def reset(self) -> None:
+        _Loops.reset(self)  # The optimisers differ, so there are no gradients to compare.
+
+    def write_inputs(self, count: int) -> None:
+        goal = self._tune_peer(count)
+        for power in range(-6, 1):
+            self.reset()
+            self.facts = {"peers_lr": self.lr, "updates": round(count * 2 ** (power / 2))}
+            self.ours(count)
+            self.facts["reached"] = self.history["validation_loss"].min().item() <= goal
+            if self.facts["reached"]:
+                break
+        self.tuning.write_text(json.dumps(self.facts))
+
+    def ours(self, count: int, **options: Any) -> None:
+        options |= {"updates": min(count, self.facts["updates"]), "validation": self.held_out}
+        self.history = finetune(self.model, self.data, device=self.device, progress=False, **options)
+
+    def _tune_peer(self, count: int) -> float:
+        """Try learning rates half a decade apart, until the best has a worse one on each side. Returns its loss."""
+        losses: dict[int, float] = {}
+        best = -4
+        while untried := {best - 1, best, best + 1} - losses.keys():
+            for power in untried:
+                self.lr = 10 ** (power / 2)
+                self.reset()
+                self.peer(count)
+                losses[power] = float(np.nan_to_num(self.loss(), nan=np.inf))
+            best = min(losses, key=losses.__getitem__)
+        self.lr = 10 ** (best / 2)
+        return losses[best]

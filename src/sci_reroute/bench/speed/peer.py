@@ -20,8 +20,9 @@ from fme.core.timing import GlobalTimer
 from sci_reroute.ace import recipe
 from sci_reroute.ace.emulator import ace_of
 from sci_reroute.ace.internals import work_alone
+from sci_reroute.ace.pickles import read_checkpoint
 
-__all__ = ["Stepper", "infer", "stock_step", "write_untrained"]
+__all__ = ["Stepper", "infer", "network_of", "stock_step", "write_untrained"]
 
 
 def write_untrained(path: Path, step: dict[str, Any], data: xr.Dataset, layers: int) -> None:
@@ -40,6 +41,11 @@ def write_untrained(path: Path, step: dict[str, Any], data: xr.Dataset, layers: 
         if weights.dim() > 1:
             weights.data.normal_(0, 0.3 / step["builder"]["config"]["embed_dim"] ** 0.5)
     torch.save({"stepper": stepper.get_state()}, path)
+
+
+def network_of(checkpoint: Path) -> torch.nn.Module:
+    work_alone()
+    return Stepper.from_state(read_checkpoint(checkpoint)["stepper"]).modules[0].module.eval()
 
 
 def infer(checkpoint: Path, initial: Path, forcing: Path, steps: int, window: int, out: Path) -> xr.Dataset:

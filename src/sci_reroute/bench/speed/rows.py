@@ -6,31 +6,30 @@ from pathlib import Path
 from typing import Any
 
 from sci_reroute.bench.speed.workload import Workload
+from sci_reroute.engine.training import DEFAULT_UPDATES
 
 STEPS_IN_81_YEARS = 81 * 1460
-UPDATES_OF_A_LONG_JOB = 10_000
+LONG_TRAINING = 10_000  # Updates.
 
 
 @dataclass(frozen=True)
 class Row:
-    """`count` steps or updates are timed. A row with a `long_job` is also compiled, and judged at that length.
-
-    A row with no `target` has a size that nothing was tuned on.
-    """
+    """`count` steps or updates are timed, and judged by `target`. A `long_job` is also compiled."""
 
     name: str
     kind: str
     settings: dict[str, Any]
     count: int
-    target: float | None = None
+    target: float | None = 2.0
     long_job: int | None = None
+    long_target: float | None = None
     device: str = "cpu"
     half_target: float | None = None
 
     @property
     def turns(self) -> int:
         """How often each side is timed. Shared cores change speed from minute to minute."""
-        return 1 if self.device == "cuda" else 5 if self.target else 3
+        return 1 if self.device == "cuda" else 3
 
     @property
     def module(self) -> str:
@@ -50,45 +49,64 @@ def _finetune(name: str, network: dict[str, Any], batch: int, horizon: int, coun
     return Row(name, "loops.Finetune", network | {"batch_size": batch, "horizon": horizon}, count, **row)
 
 
-_FNO_32, _FNO_128 = ({"grid": (size, size), "width": 16, "modes": 16} for size in (32, 128))
-_OTHER_FNO = {"grid": (48, 80), "width": 24, "modes": 12}
-_MLP, _OTHER_MLP = ({"grid": (), "width": width} for width in (64, 96))
-_SMALL_ACE = {"grid": (32, 64), "width": 64, "blocks": 4}
-_OTHER_ACE = {"grid": (45, 90), "width": 40, "blocks": 3}
-_ACE2 = {"grid": (180, 360), "width": 384, "blocks": 8}
-_LONG: dict[str, Any] = {"long_job": UPDATES_OF_A_LONG_JOB}
-_GPU: dict[str, Any] = {"device": "cuda", "target": 5.0}
+def _to_loss(name: str, network: dict[str, Any]) -> Row:
+    return Row(name, "loops.ToLoss", network, DEFAULT_UPDATES)
 
-# A long sweep is a million steps in all.
+
+def _long(job: int, target: float) -> dict[str, Any]:
+    return {"long_job": job, "long_target": target}
+
+
+_MLP = {"network": "mlp", "grid": (), "width": 64}
+_FNO_32, _FNO_128 = ({"network": "fno", "grid": (n, n), "width": 16, "modes": 16} for n in (32, 128))
+_UNET = {"network": "unet", "grid": (32, 32), "width": 16}
+_SMALL_ACE = {"grid": (32, 64), "width": 64, "blocks": 4}
+_WIDE_ACE = {"grid": (96, 192), "width": 128, "blocks": 2}
+_ACE2 = {"grid": (180, 360), "width": 384, "blocks": 8}
+# Nothing was tuned on these sizes. They were drawn at random afterwards.
+_OTHER_MLP = {"network": "mlp", "grid": (), "width": 96}
+_OTHER_FNO = {"network": "fno", "grid": (48, 80), "width": 24, "modes": 12}
+_OTHER_ACE = {"grid": (45, 90), "width": 40, "blocks": 3}
+_GPU: dict[str, Any] = {"device": "cuda", "target": None}
+
+# A long sweep is a million steps in all, or ten million on a GPU.
 ROWS = [
-    _sweep("mlp-what-if", _MLP, 1, 1, 10_000, target=1.0),
-    _sweep("mlp-sweep", _MLP, 8, 31, 4000, target=1.0),
-    _finetune("mlp-finetune", _MLP, 128, 1, 1000, target=1.0),
-    _sweep("fno-32-sweep", _FNO_32, 2, 63, 60, target=2.5, long_job=10**6 // 128),
-    _finetune("fno-32-finetune", _FNO_32, 16, 2, 288, target=2.5, **_LONG),
-    _sweep("fno-128-sweep", _FNO_128, 1, 15, 40, target=2.5, long_job=10**6 // 16),
-    _finetune("fno-128-finetune", _FNO_128, 4, 2, 64, target=2.5, **_LONG),
-    Row("ace-rollout", "climate.Rollout", _SMALL_ACE, 240, target=2.0, long_job=STEPS_IN_81_YEARS),
-    Row("ace-finetune", "climate.Finetune", _SMALL_ACE, 48, target=2.0, **_LONG),
+    _sweep("mlp-what-if", _MLP, 1, 1, 10_000),
+    _sweep("mlp-sweep", _MLP, 8, 31, 4000),
+    _finetune("mlp-finetune", _MLP, 128, 1, 1000),
+    _to_loss("mlp-to-loss", _MLP),
+    _sweep("fno-32-sweep", _FNO_32, 2, 63, 60, **_long(10**6 // 128, 3.5)),
+    _finetune("fno-32-finetune", _FNO_32, 16, 2, 144, **_long(LONG_TRAINING, 3.5)),
+    _sweep("fno-128-sweep", _FNO_128, 1, 15, 40, **_long(10**6 // 16, 3.5)),
+    _finetune("fno-128-finetune", _FNO_128, 4, 2, 48, **_long(LONG_TRAINING, 3.5)),
+    _to_loss("fno-to-loss", _FNO_32),
+    _to_loss("unet-to-loss", _UNET),
+    Row("sfno-forward", "climate.Forward", _SMALL_ACE | {"batch": 1}, 150, 2.5),
+    Row("sfno-wide-forward", "climate.Forward", _WIDE_ACE | {"batch": 1}, 20, 2.5),
+    Row("ace-rollout", "climate.Rollout", _SMALL_ACE, 240, 2.5, **_long(STEPS_IN_81_YEARS, 4.0)),
+    Row("ace-finetune", "climate.Finetune", _SMALL_ACE, 48, **_long(LONG_TRAINING, 2.5)),
     _sweep("other-mlp-sweep", _OTHER_MLP, 50, 59, 500),
     _finetune("other-mlp-finetune", _OTHER_MLP, 50, 5, 500),
+    _to_loss("other-mlp-to-loss", _OTHER_MLP),
     _sweep("other-fno-sweep", _OTHER_FNO, 3, 10, 30),
-    _finetune("other-fno-finetune", _OTHER_FNO, 6, 3, 16),
-    Row("other-ace-rollout", "climate.Rollout", _OTHER_ACE, 120),
-    Row("other-ace-finetune", "climate.Finetune", _OTHER_ACE, 24),
-    Row("gpu-ace2-rollout", "climate.Rollout", _ACE2, 120, 3.0, STEPS_IN_81_YEARS, "cuda", half_target=5.0),
+    _finetune("other-fno-finetune", _OTHER_FNO, 6, 3, 48),
+    Row("other-sfno-forward", "climate.Forward", _OTHER_ACE | {"batch": 2}, 60, 2.5),
+    Row("other-ace-rollout", "climate.Rollout", _OTHER_ACE, 240, 2.5),
+    Row("other-ace-finetune", "climate.Finetune", _OTHER_ACE, 48),
     Row(
-        "gpu-ace2-finetune",
-        "climate.Finetune",
+        "gpu-ace2-rollout",
+        "climate.Rollout",
         _ACE2,
-        18,
-        2.0,
-        UPDATES_OF_A_LONG_JOB,
-        "cuda",
-        half_target=3.5,
+        120,
+        **_long(STEPS_IN_81_YEARS, 3),
+        half_target=5,
+        **_GPU,
     ),
-    _sweep("gpu-fno-32-sweep", _FNO_32, 8, 255, 120, long_job=10**7 // 2048, **_GPU),
-    _finetune("gpu-fno-32-finetune", _FNO_32, 16, 2, 400, **_LONG, **_GPU),
-    _sweep("gpu-fno-128-sweep", _FNO_128, 2, 63, 120, long_job=10**7 // 128, **_GPU),
-    _finetune("gpu-fno-128-finetune", _FNO_128, 16, 2, 250, **_LONG, **_GPU),
+    Row(
+        "gpu-ace2-finetune", "climate.Finetune", _ACE2, 18, **_long(LONG_TRAINING, 2), half_target=3.5, **_GPU
+    ),
+    _sweep("gpu-fno-32-sweep", _FNO_32, 8, 255, 120, **_long(10**7 // 2048, 5), **_GPU),
+    _finetune("gpu-fno-32-finetune", _FNO_32, 16, 2, 400, **_long(LONG_TRAINING, 5), **_GPU),
+    _sweep("gpu-fno-128-sweep", _FNO_128, 2, 63, 120, **_long(10**7 // 128, 5), **_GPU),
+    _finetune("gpu-fno-128-finetune", _FNO_128, 16, 2, 250, **_long(LONG_TRAINING, 5), **_GPU),
 ]

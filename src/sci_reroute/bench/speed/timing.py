@@ -1,12 +1,13 @@
 """Time one side of a row. Each function here runs in a process of its own, so neither side helps the other."""
 
+import gc
 import logging
 import os
 import resource
 import statistics
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ class Timing:
     compiles_from: float | None  # How many steps a job needs to be compiled by default.
     loss: float | None
     evidence: Evidence
+    facts: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def typical(turns: "list[Timing]") -> "Timing":
@@ -101,22 +103,6 @@ def time_ours(row: Row, folder: Path, precision: str = "default", compiled: bool
     return _measure(row, workload, call, partial(call, compile=True) if compiled else call, compiled)
 
 
-def time_soap(row: Row, folder: Path, peers_loss: float) -> dict[str, Any]:
-    """The default optimiser's cost, and its shortest job, of 1/8, 1/4, 1/2 or all the updates, to reach a loss."""
-    workload = _start(row, folder)
-    call = partial(workload.ours, optimizer="soap")
-    _time(workload, call, 1)
-    one_step_call = _time(workload, call, 1)
-    reached: dict[str, float] = {}
-    for count in (row.count // 8, row.count // 4, row.count // 2, row.count):
-        if count == row.count or not reached:
-            seconds, loss = _time(workload, call, count), workload.loss()
-            if not reached and loss is not None and loss <= peers_loss:
-                reached = {"updates": count, "seconds": seconds}
-    each = (seconds - one_step_call) / (row.count - 1)
-    return {"ms_each": 1000 * each, "loss": loss, "to_peers_loss": reached or None}
-
-
 def _start(row: Row, folder: Path) -> Workload:
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger().addFilter(
@@ -138,6 +124,7 @@ def _measure(
     log, listener = logging.getLogger("sci_reroute"), _Listener()
     log.addHandler(listener)
     log.setLevel(logging.DEBUG)
+    gc.collect()  # Or a pass over all that was imported would fall on one side or the other, by chance.
     before = _peak_mib(row.device)
     if workload.paced:
         whole_call, each = _time(workload, full, row.count), _pace(workload)
@@ -151,7 +138,7 @@ def _measure(
         raise ChildProcessError("Compiling failed. It needs a C++ compiler, and on a GPU also Triton.")
     peak, threshold = _peak_mib(row.device) - before, row.count / listener.gain if listener.gain > 0 else None
     measured = startup, each, whole_call, listener.waited, peak, threshold
-    return Timing(*measured, workload.loss(), workload.collect())
+    return Timing(*measured, workload.loss(), workload.collect(), workload.facts)
 
 
 def _time(workload: Workload, call: Callable[[int], None], count: int) -> float:

@@ -28,6 +28,7 @@ class Workload:
     def __init__(self, folder: Path, device: str) -> None:
         self.folder, self.device = folder, device
         self.evidence: Evidence = {}
+        self.facts: dict[str, Any] = {}  # For the results.
         self.expect(0)
 
     def expect(self, count: int) -> None:

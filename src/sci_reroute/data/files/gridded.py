@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -54,8 +55,11 @@ def open_groups(file: File, names: Sequence[str] = (), **decoding: Any) -> Group
         stores = {name: NetCDF4DataStore(manager, name or None, "r") for name in ("", *held)}
     else:
         stores = {"": file.open()}
+    # Left to guess the engine, xarray would spend a second importing every package that offers one.
+    opener = partial(xr.open_dataset, engine="store" if file.is_local or file.kind == ZARR else None)
     groups = {
-        name: xr.open_dataset(own, **decoding) if decoding else _decode(own) for name, own in stores.items()
+        name: opener(own, **decoding) if decoding else _decode(opener(own, cache=False, decode_cf=False))
+        for name, own in stores.items()
     }
     groups[""].encoding["source"] = file.name
     return groups, stores[""].close if file.is_local else groups[""].close
@@ -84,8 +88,7 @@ def _zarr_store(group: Any) -> ZarrStore:
     return ZarrStore(group, "r", use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
 
 
-def _decode(store: Any) -> xr.Dataset:
-    raw = xr.open_dataset(store, cache=False, decode_cf=False)
+def _decode(raw: xr.Dataset) -> xr.Dataset:
     for own in raw.variables.values():  # Once unpacked, netCDF's default fill would look like a reading.
         if own.dtype == "i2" and own.attrs.keys() & {"scale_factor", "missing_value", "_Unsigned"} == {
             "scale_factor"

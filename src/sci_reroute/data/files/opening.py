@@ -130,10 +130,13 @@ def _close(closers: list[Callable[[], None]]) -> None:
 
 
 def _open_arrays(file: File, how: Keywords, closers: list[Any]) -> dict[str, xr.Dataset]:
-    from sci_reroute.data.files.hdf5 import open_hdf5
+    if file.kind == HDF5:
+        from sci_reroute.data.files.hdf5 import open_hdf5
 
-    if file.kind in (HDF5, NETCDF, ZARR):
-        groups, close = open_hdf5(file, how) if file.kind == HDF5 else open_groups(file)
+        groups, close = open_hdf5(file, how)
+        closers.append(close)
+    elif file.kind in (NETCDF, ZARR):
+        groups, close = open_groups(file)
         closers.append(close)
     else:
         groups = {"": name_axes(load_arrays(file), how)}
