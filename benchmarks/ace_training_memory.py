@@ -1,4 +1,4 @@
-"""The memory of the default fine-tune, less holding, at ACE2's and ACE2S's full size, counted without a GPU.
+"""The memory of the default fine-tune at ACE2's and ACE2S's full size, counted without a GPU.
 
     python benchmarks/ace_training_memory.py
 
@@ -114,7 +114,6 @@ def measure(family: str, width: int, gigabytes: float) -> dict:
             folder,
             updates=2,
             memory=memory,
-            hold=False,
             assess=False,
             compile=False,
             progress=False,

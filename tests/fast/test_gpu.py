@@ -14,7 +14,10 @@ from sci_reroute.fast import CudaGraphed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-NETWORKS = [{"grid": (), "width": 16}, {"grid": (24, 20), "width": 12, "modes": 8}]
+NETWORKS = [
+    {"network": "mlp", "grid": (), "width": 16},
+    {"network": "fno", "grid": (24, 20), "width": 12, "modes": 8},
+]
 
 
 @pytest.fixture
@@ -98,7 +101,8 @@ def test_graphs_do_not_change_what_training_reaches(network, optimizer, graphs, 
     for compile in (None, False):
         job = Finetune(tmp_path, "cuda", batch_size=8, horizon=2, **network)
         before = job.loss()
-        job.ours(80, optimizer, compile=compile)
+        options = {"optimizer": optimizer, "compile": compile, "validation": job.held_out, "progress": False}
+        rr.finetune(job.model, job.data, 2, updates=80, batch_size=8, **options)
         losses.append(job.loss())
     assert graphs() >= 2  # The gradients and the optimiser.
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)

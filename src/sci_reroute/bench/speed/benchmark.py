@@ -142,11 +142,20 @@ def compare(row: Row, sides: dict[str, Timing], strict: Evidence) -> dict[str, A
 
 
 def _apart(function: Callable[..., T], row: Row, *arguments: Any) -> T:
-    """In a new process. Forking one that has only done the imports saves seconds, but CUDA forbids it."""
-    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if row.device == "cpu" else {}
-    with mock.patch.dict(os.environ, hidden), ProcessPoolExecutor(1, context) as pool:
+    """In a new process. Forking one that has only done the imports saves seconds."""
+    context, usual = multiprocessing.get_context("forkserver"), multiprocessing.get_start_method()
+    # fme asks for a GPU as it is imported. Had the driver answered, no fork could use one.
+    with (
+        mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"),
+        ProcessPoolExecutor(1, context, _as_if_new, (row.device, usual)) as pool,
+    ):
         return pool.submit(function, row, *arguments).result()
+
+
+def _as_if_new(device: str, start_method: str) -> None:
+    multiprocessing.set_start_method(start_method, force=True)  # For fme's readers.
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def _obstacle(row: Row) -> str | None:
