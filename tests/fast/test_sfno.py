@@ -13,7 +13,7 @@ from fme.ace.registry.sfno import SphericalFourierNeuralOperatorBuilder
 from fme.ace.registry.stochastic_sfno import NoiseConditionedSFNOBuilder
 
 from sci_reroute.ace.sfno import FastBlock, FastConditionedBlock
-from sci_reroute.fast import accelerate, onednn, products
+from sci_reroute.fast import accelerate, onednn, products, spectral
 
 WIDTH = 8
 
@@ -127,6 +127,7 @@ def test_half_precision_is_close_and_is_kept(builder):
 @pytest.mark.parametrize("builder", [ace2(), ace2(data_grid="equiangular"), ace2s()])
 def test_the_products_of_a_large_network_compute_the_same(builder, monkeypatch):
     monkeypatch.setattr(onednn, "LEAST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(spectral, "LEAST_VALUES_FOR_BANDS", 0)
     net, x = build(builder)
     assert_same(net, accelerate(net), x)
 

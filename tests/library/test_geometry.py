@@ -8,6 +8,7 @@ from torch import nn
 from toys import KEEP, relax, relaxation_data
 
 import sci_reroute as rr
+from sci_reroute.data import masks
 from sci_reroute.data.trajectories import Trajectories
 
 LINE = relaxation_data(8, 10, scatter=0.3).drop_vars("y")
@@ -49,6 +50,12 @@ def test_masked_cells_are_filled_for_the_network_and_nan_in_the_results(known, t
     assert rr.evaluate(model, data)["x"].max() < 1e-3
     assert (rr.what_if(model, data, mean="all").factual["x"].notnull() == known).all()
     assert "nan" not in str(answer.assessment) and answer.report(tmp_path / "report.html").exists()
+
+
+def test_masks_are_the_same_when_found_a_few_runs_at_a_time(monkeypatch):
+    monkeypatch.setattr(masks, "VALUES_PER_SCAN", 12)
+    answer = rr.what_if(rr.Emulator(Spreading(), list("xab"), ["x", "y"]), masked(PADDED))
+    assert (answer.factual["x"].notnull() == PADDED).all()
 
 
 def test_a_hole_that_is_not_always_there_is_no_mask():

@@ -18,12 +18,10 @@ from fme.core.models.conditional_sfno.lora import LoRAConv2d
 from fme.sht_fix import InverseRealSHT, RealSHT
 from torch import Tensor, nn
 
-from sci_reroute.fast.pointwise import activate, channel_map, is_float32
+from sci_reroute.fast.pointwise import ACTIVATIONS, activate, channel_map, is_activation, is_float32
 from sci_reroute.fast.spectral import SpectralLayer, sphere
 from sci_reroute.fast.twins import NETWORKS, Precision, is_plain, register, twin
 from sci_reroute.fast.weights import ArrangedWeights
-
-_ACTIVATIONS: dict[type, Callable[[Tensor], Tensor]] = {nn.GELU: F.gelu, nn.ReLU: F.relu, nn.SiLU: F.silu}
 
 
 class _FastBlock(nn.Module):
@@ -54,7 +52,7 @@ class _FastBlock(nn.Module):
             residual = skipped = layer.add_filtered(field, None, field.new_zeros(field.shape))
         y = channel_map(skipped, self.inner_skip.weight, self.inner_skip.bias + conv.bias.flatten(), True)
         y = layer.add_filtered(field, self._weights(conv.weight, self._arrange, dtype), y)
-        y = activate(_ACTIVATIONS[type(self.act_layer)], y)
+        y = activate(ACTIVATIONS[type(self.act_layer)], y)
         y = _run(self.mlp.fwd, self._normalise(self.norm1, y, *context).to(dtype))
         return y.float().add_(residual)
 
@@ -128,7 +126,7 @@ def _run(layers: Any, x: Tensor) -> Tensor:
         if isinstance(layer, nn.Conv2d):
             x = channel_map(x, layer.weight, layer.bias, tf32=True)
         else:
-            x = activate(_ACTIVATIONS[type(layer)], x)
+            x = activate(ACTIVATIONS[type(layer)], x)
     return x
 
 
@@ -147,12 +145,8 @@ def _is_conv(layer: Any) -> bool:
     return is_plain(layer, nn.Conv2d) or (is_plain(layer, LoRAConv2d) and layer.lora_rank == 0)
 
 
-def _is_activation(layer: Any) -> bool:
-    return is_plain(layer, *_ACTIVATIONS) and getattr(layer, "approximate", "none") == "none"
-
-
 def _is_mlp(layers: Any) -> bool:
-    return is_plain(layers, nn.Sequential) and all(_is_conv(a) or _is_activation(a) for a in layers)
+    return is_plain(layers, nn.Sequential) and all(_is_conv(a) or is_activation(a) for a in layers)
 
 
 def _is_known(block: Any) -> bool:
@@ -174,7 +168,7 @@ def _is_known(block: Any) -> bool:
         and is_plain(inverse, InverseRealSHT)
         and (forward.nlat, forward.nlon) == (inverse.nlat, inverse.nlon)
         and _is_conv(getattr(block, "inner_skip", None))
-        and _is_activation(getattr(block, "act_layer", None))
+        and is_activation(getattr(block, "act_layer", None))
         and is_plain(mlp, ace2_layers.MLP, ace2s_layers.MLP)
         and _is_mlp(block.mlp.fwd)
         and block.mlp.checkpointing != 2

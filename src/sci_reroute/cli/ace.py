@@ -1,83 +1,51 @@
 """`reroute ace`: from an ACE checkpoint to a CO2 what-if."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from sci_reroute.cli.ace_options import (
+    AS_TRAINED,
+    Acceleration,
+    Baseline,
+    Checkpoint,
+    Co2,
+    Days,
+    Forcing,
+    Form,
+    FormOption,
+    Horizon,
+    Initial,
+    Levels,
+    Members,
+    Memory,
+    Monthly,
+    Ocean,
+    OceanOption,
+    Reference,
+    RepeatYears,
+    Report,
+    Runs,
+    Speed,
+    SpinUp,
+    SstOffset,
+    SstPatch,
+    SstPattern,
+    Starts,
+    Steps,
+    Trust,
+    Updates,
+    ValidationYears,
+    Years,
+    option,
+)
 from sci_reroute.cli.jobs import DO_NOT_USE_STATUS
 from sci_reroute.errors import ReRouteError, require_count
 from sci_reroute.trust import DO_NOT_USE
 
 app = typer.Typer(help="Ask Ai2's ACE climate emulators about CO2.", no_args_is_help=True)
-
-
-class Form(StrEnum):
-    zonal = "zonal"
-    paper = "paper"
-    standard = "standard"
-
-
-class Ocean(StrEnum):
-    prescribed = "prescribed"
-    slab = "slab"
-
-
-class Speed(StrEnum):
-    default = "default"
-    half = "half"
-    off = "off"
-
-
-def _option(text: str, default: str | bool = True) -> Any:
-    return typer.Option(help=text, show_default=default)
-
-
-Checkpoint = Annotated[
-    str, typer.Argument(help="A checkpoint file, the folder of a fine-tune, or a Hugging Face name.")
-]
-Runs = Annotated[
-    list[str], _option("A run: a folder of netCDF files, a file, a zarr store or a URL. Repeat for more.")
-]
-Forcing = Annotated[str, _option("The forcing: a folder of netCDF files, a file, a zarr store or a URL.")]
-Initial = Annotated[str | None, _option("A file or store of starting states.", "the state in --data")]
-Starts = Annotated[list[str] | None, _option("A starting date. Repeat for an ensemble.", "all in --initial")]
-Monthly = Annotated[int | None, _option("Start this many times, a month apart, from --start.")]
-Steps = Annotated[int | None, _option("How many steps to take.", "until the forcing ends")]
-Days = Annotated[int | None, _option("How many days to run, in place of --steps.")]
-OceanOption = Annotated[Ocean | None, _option("The ocean.", "the checkpoint's")]
-Trust = Annotated[bool, typer.Option("--trust", help="Open checkpoints that hold code, and run that code.")]
-Reference = Annotated[str | None, _option("The CO2 to pin, as in 350ppm.", "the checkpoint's mean")]
-FormOption = Annotated[
-    Form,
-    _option("zonal: by latitude, quadratic in log CO2. paper: global, linear. standard: needs no RRTMG."),
-]
-Acceleration = Annotated[Speed, _option("off runs the network exactly as fme wrote it.")]
-Updates = Annotated[int, _option("Optimiser steps.")]
-Memory = Annotated[float | None, _option("Gigabytes that training may use on a device.", "all that it has")]
-AS_TRAINED = "as ReRoute last trained it, or "
-Horizon = Annotated[int | None, _option("Steps in each training window.", AS_TRAINED + "2")]
-Co2 = Annotated[
-    list[str] | None,
-    _option("historical, year:1940, 560ppm, 4x, 1%, random, or a CSV. Repeat for more.", "historical"),
-]
-SstOffset = Annotated[float, _option("Kelvin added to the prescribed sea surface.")]
-SstPattern = Annotated[str | None, _option("A file with a map of SST change, or twelve monthly maps.")]
-SstPatch = Annotated[
-    list[str] | None, _option("LAT,LON or LAT,LON,KELVIN of a warm patch. Each is a scenario.")
-]
-RepeatYears = Annotated[str | None, _option("Cycle the forcing through these years, as in 2001-2010.")]
-Members = Annotated[int | None, _option("Noise members for each start, of a stochastic model.")]
-Baseline = Annotated[str | None, _option("The unadapted checkpoint, to run beside it.")]
-SpinUp = Annotated[float, typer.Option(metavar="DAYS", help="Leave the start out of the time means.")]
-Levels = Annotated[
-    list[float] | None, _option("Also write the means on this pressure, in hPa. Repeat for more.")
-]
-Years = Annotated[str | None, _option("Years to train on, as in 1940-1995,2011.", "Ai2's")]
-ValidationYears = Annotated[str | None, _option("Years to validate on.", "Ai2's")]
-Report = Annotated[bool, _option("Write report.html.")]
 
 
 @app.command()
@@ -101,10 +69,10 @@ def check(
     years: Years = None,
     validation_years: ValidationYears = None,
     updates: Updates = 10_000,
-    batch_size: Annotated[int | None, _option("Training windows on one device.", "2, if they fit")] = None,
+    batch_size: Annotated[int | None, option("Training windows on one device.", "2, if they fit")] = None,
     horizon: Horizon = None,
     memory: Memory = None,
-    scan: Annotated[bool, _option("Read all the training data, and not only the ends.")] = True,
+    scan: Annotated[bool, option("Read all the training data, and not only the ends.")] = True,
     trust: Trust = False,
 ) -> None:
     """Refuse what finetune or what-if would, and estimate their memory, disk and time."""
@@ -140,8 +108,8 @@ def check(
 @app.command()
 def pathway(
     checkpoint: Checkpoint,
-    data: Annotated[list[str] | None, _option("A run whose mean state RRTMG gets. Repeat for more.")] = None,
-    out: Annotated[Path, _option("The file to write.")] = Path("pathway.json"),
+    data: Annotated[list[str] | None, option("A run whose mean state RRTMG gets. Repeat for more.")] = None,
+    out: Annotated[Path, option("The file to write.")] = Path("pathway.json"),
     form: FormOption = Form.zonal,
     reference: Reference = None,
     trust: Trust = False,
@@ -158,49 +126,45 @@ def pathway(
 def finetune(
     checkpoint: Checkpoint,
     data: Runs,
-    out: Annotated[Path, _option("The run's folder. The same command resumes it.")],
-    pathway: Annotated[
-        Path | None, _option("A file from `reroute ace pathway`.", "built from --data")
-    ] = None,
+    out: Annotated[Path, option("The run's folder. The same command resumes it.")],
+    pathway: Annotated[Path | None, option("A file from `reroute ace pathway`.", "built from --data")] = None,
     form: FormOption = Form.zonal,
     reference: Reference = None,
-    validation: Annotated[list[str] | None, _option("A separate run to validate on.")] = None,
+    validation: Annotated[list[str] | None, option("A separate run to validate on.")] = None,
     years: Years = None,
     validation_years: ValidationYears = None,
     updates: Updates = 10_000,
     batch_size: Annotated[
-        int | None, _option("Windows in an update, over all ranks.", AS_TRAINED + "2 a rank, if they fit")
+        int | None, option("Windows in an update, over all ranks.", AS_TRAINED + "2 a rank, if they fit")
     ] = None,
     memory: Memory = None,
     free_run_days: Annotated[
-        float | None, _option("The length of the free runs that choose the weights.", "as long as a round")
+        float | None, option("The length of the free runs that choose the weights.", "as long as a round")
     ] = None,
     horizon: Horizon = None,
-    lr: Annotated[float | None, _option("The highest learning rate.", AS_TRAINED + "3e-5")] = None,
+    lr: Annotated[float | None, option("The highest learning rate.", AS_TRAINED + "3e-5")] = None,
     seed: int = 0,
     jitter: Annotated[
         bool | None,
-        _option("Keep the stratosphere from standing in for CO2. On, if there is a pathway."),
+        option("Keep the stratosphere from standing in for CO2. On, if there is a pathway."),
     ] = None,
     hold: Annotated[
-        bool | None, _option("Hold the network to its former forecasts. On, when it is first rerouted.")
+        bool | None, option("Hold the network to its former forecasts. On, when it is first rerouted.")
     ] = None,
     optimizer: Annotated[
-        str | None, _option("adamw, or soap for a small network.", AS_TRAINED + "adamw")
+        str | None, option("adamw, or soap for a small network.", AS_TRAINED + "adamw")
     ] = None,
     zonal_weight: Annotated[
-        float | None, _option("Extra weight on the error of zonal means.", AS_TRAINED + "0")
+        float | None, option("Extra weight on the error of zonal means.", AS_TRAINED + "0")
     ] = None,
     noise: Annotated[
-        float | None, _option("Noise on each first state, in typical one-step changes.", AS_TRAINED + "0")
+        float | None, option("Noise on each first state, in typical one-step changes.", AS_TRAINED + "0")
     ] = None,
-    calibrate: Annotated[bool, _option("Fit the pathway's gain, where the data identify it.")] = True,
-    reroute: Annotated[bool, _option("Without it, train the model as it is, for a fair baseline.")] = True,
+    calibrate: Annotated[bool, option("Fit the pathway's gain, where the data identify it.")] = True,
+    reroute: Annotated[bool, option("Without it, train the model as it is, for a fair baseline.")] = True,
     ocean: OceanOption = None,
-    workers: Annotated[int | None, _option("Processes that read data.", "4 with a GPU")] = None,
-    override: Annotated[
-        list[str] | None, _option("A setting of fme's trainer, as in ema.decay=0.99.")
-    ] = None,
+    workers: Annotated[int | None, option("Processes that read data.", "4 with a GPU")] = None,
+    override: Annotated[list[str] | None, option("A setting of fme's trainer, as in ema.decay=0.99.")] = None,
     acceleration: Acceleration = Speed.default,
     trust: Trust = False,
 ) -> None:
@@ -248,7 +212,7 @@ def finetune(
 def what_if(
     run: Checkpoint,
     data: Forcing,
-    out: Annotated[Path, _option("The folder for the results. The same command resumes it.")],
+    out: Annotated[Path, option("The folder for the results. The same command resumes it.")],
     co2: Co2 = None,
     sst_offset: SstOffset = 0,
     sst_pattern: SstPattern = None,
@@ -264,14 +228,14 @@ def what_if(
     seed: int = 0,
     baseline: Baseline = None,
     spin_up: SpinUp = 0,
-    mean: Annotated[str, _option("day, month, year, a number of steps, or none for every step.")] = "month",
-    variable: Annotated[list[str] | None, _option("An output to keep. Repeat for more.", "all")] = None,
+    mean: Annotated[str, option("day, month, year, a number of steps, or none for every step.")] = "month",
+    variable: Annotated[list[str] | None, option("An output to keep. Repeat for more.", "all")] = None,
     level: Levels = None,
     extremes: Annotated[
-        list[str] | None, _option("An output whose annual maximum and minimum are kept.")
+        list[str] | None, option("An output whose annual maximum and minimum are kept.")
     ] = None,
     threshold: Annotated[
-        list[str] | None, _option("Count the days of each year with, say, 'TMP2m>35degC'.")
+        list[str] | None, option("Count the days of each year with, say, 'TMP2m>35degC'.")
     ] = None,
     cyclones: Annotated[
         bool, typer.Option("--cyclones", help="Track tropical cyclones in every arm.")
@@ -337,8 +301,8 @@ def analyse(
 def score(
     results: Annotated[Path, typer.Argument(help="The folder of a what-if.")],
     truth: Runs,
-    run: Annotated[str | None, _option("factual, or a scenario.", "the scenario, if any")] = None,
-    variable: Annotated[list[str] | None, _option("A variable to score. Repeat for more.", "all")] = None,
+    run: Annotated[str | None, option("factual, or a scenario.", "the scenario, if any")] = None,
+    variable: Annotated[list[str] | None, option("A variable to score. Repeat for more.", "all")] = None,
     by_variable: Annotated[
         bool, typer.Option("--by-variable", help="Also print each variable's error.")
     ] = False,

@@ -1,7 +1,6 @@
 """A small network's time goes to Python, so a plain perceptron is run without a module call for each layer."""
 
 import math
-from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
@@ -9,18 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sci_reroute.fast.onednn import LEAST_MULTIPLICATIONS
-from sci_reroute.fast.torch_private import children_of, onednn_linear, silu_
+from sci_reroute.fast.pointwise import ACTIVATIONS, IN_PLACE, is_activation
+from sci_reroute.fast.torch_private import children_of, onednn_linear
 from sci_reroute.fast.twins import is_plain, twin, with_children
 
 M = TypeVar("M", bound=nn.Module)
 
-# For each activation, a form that overwrites its argument.
-_IN_PLACE: dict[type, Callable[[Tensor], Tensor]] = {
-    nn.ReLU: torch.relu_,
-    nn.Tanh: torch.tanh_,
-    nn.SiLU: silu_,
-    nn.GELU: torch.ops.aten.gelu_.default,
-}
 _FUSED = {type(None): "none", nn.ReLU: "relu", nn.Tanh: "tanh", nn.SiLU: "swish", nn.GELU: "gelu"}
 LEAST_FOR_ONEDNN = LEAST_MULTIPLICATIONS if torch.backends.mkldnn.is_available() else math.inf
 
@@ -36,10 +29,9 @@ def with_lean_perceptrons(module: M) -> M:
         return module
     layers: list[Any] = []
     for layer in cast(nn.Sequential, module):
-        exact = is_plain(layer, *_IN_PLACE) and getattr(layer, "approximate", "none") == "none"
         if is_plain(layer, nn.Linear) and layer.bias is not None:
             layers.append((layer.weight, cast(Tensor, layer.weight).detach().T, layer.bias, None))
-        elif exact and layers and layers[-1][-1] is None:
+        elif is_activation(layer) and layers and layers[-1][-1] is None:
             layers[-1] = *layers[-1][:-1], layer
         else:
             return module
@@ -63,7 +55,7 @@ class _Perceptron(nn.Sequential):
                 x = onednn_linear(x, weight, bias, _FUSED[type(activation)])
                 continue
             x = torch.addmm(bias, x, transposed)
-            x = x if activation is None else _IN_PLACE[type(activation)](x)
+            x = x if activation is None else IN_PLACE[ACTIVATIONS[type(activation)]](x)
         return x
 
     __call__ = forward  # It has no hooks.

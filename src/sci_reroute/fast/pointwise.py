@@ -4,16 +4,21 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from sci_reroute.fast.gelu import RationalGelu
 from sci_reroute.fast.products import product, reshaped
 from sci_reroute.fast.torch_private import silu_
+from sci_reroute.fast.twins import is_plain
 
-_IN_PLACE: dict[Callable[..., Tensor], Callable[[Tensor], Tensor]] = {
+Activation = Callable[[Tensor], Tensor]
+
+ACTIVATIONS: dict[type, Activation] = {nn.GELU: F.gelu, nn.SiLU: F.silu, nn.ReLU: F.relu, nn.Tanh: torch.tanh}
+IN_PLACE: dict[Activation, Activation] = {
     F.gelu: torch.ops.aten.gelu_.default,
     F.silu: silu_,
     F.relu: torch.relu_,
+    torch.tanh: torch.tanh_,
 }
 
 
@@ -29,13 +34,17 @@ def channel_map(x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool = Fal
     return reshaped(product(matrix, x.flatten(2), offset, tf32), (batch, -1, *space))
 
 
-def activate(function: Callable[[Tensor], Tensor], temporary: Tensor) -> Tensor:
+def is_activation(layer: nn.Module | None) -> bool:
+    return is_plain(layer, *ACTIVATIONS) and getattr(layer, "approximate", "none") == "none"
+
+
+def activate(function: Activation, temporary: Tensor) -> Tensor:
     """`function(temporary)`, free to overwrite its argument."""
     if function is F.gelu and torch.compiler.is_compiling():
         fits = temporary.is_cpu and temporary.dtype == torch.float32
         return RationalGelu.apply(temporary) if fits else function(temporary)
-    if function in _IN_PLACE and not torch.is_grad_enabled():
-        return _IN_PLACE[function](temporary)
+    if function in IN_PLACE and not torch.is_grad_enabled():
+        return IN_PLACE[function](temporary)
     return function(temporary)
 
 

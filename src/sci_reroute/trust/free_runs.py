@@ -11,7 +11,7 @@ runs in a Bayesian bootstrap of the folds (Yao, Vehtari, Simpson and Gelman 2018
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
@@ -19,6 +19,7 @@ from scipy.special import softmax
 from sci_reroute.errors import ReRouteError
 from sci_reroute.trust.design import Design, Linearised
 from sci_reroute.trust.evidence import Gaussian, Prior, maximise_evidence
+from sci_reroute.trust.hypotheses import LOG_ODDS, OPEN, RESIZED, WRITTEN, Hypothesis, doubting_sizes
 from sci_reroute.trust.outcome import ramp
 from sci_reroute.trust.runs import Runs
 
@@ -34,45 +35,6 @@ NEAR = 0.2  # In the z of a `Between`.
 MOST_ITERATIONS = 16
 STRESSED_RUNS = 8
 CHANCE_PERSISTENCE = 1.5
-WRITTEN, RESIZED, OPEN = "written", "resized", "open"
-LOG_ODDS = {WRITTEN: 0.0, RESIZED: 0.0, OPEN: -1.0}
-
-
-@dataclass
-class Hypothesis:
-    """The pathway is right as WRITTEN, needs to be RESIZED, or is OPEN to terms that it lacks.
-
-    Attributes:
-        fitted: its parameters among all of the design's.
-        products: for all of them. See `evidence`.
-    """
-
-    name: str
-    probability: float
-    fitted: np.ndarray
-    products: np.ndarray
-    spread: np.ndarray
-
-    def __post_init__(self) -> None:
-        self.gaussian = self.on(self.products, self.fitted)
-        self.mean = self.mean_on(None)
-
-    def on(self, products: np.ndarray, fitted: np.ndarray) -> Gaussian:
-        kept = np.flatnonzero(np.append(fitted, True))
-        return Gaussian(products[kept][:, kept], self.spread[fitted])
-
-    def mean_on(self, products: np.ndarray | None) -> np.ndarray:
-        mean = np.zeros(len(self.fitted))
-        mean[self.fitted] = (self.gaussian if products is None else self.on(products, self.fitted)).mean
-        return mean
-
-    def draws(self, doubted: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        """The `doubted` parameters keep the spread of their prior, and the others make up for them as they can."""
-        rest, drawn = self.fitted & ~doubted, np.where(doubted, normals * self.spread, 0)
-        gaussian = self.on(self.products, rest)
-        made_up = drawn @ self.products[:-1, :-1][:, rest] @ gaussian.covariance()
-        drawn[:, rest] = gaussian.departures(normals[:, rest]) - made_up
-        return self.mean + drawn
 
 
 @dataclass
@@ -142,7 +104,7 @@ class Fit:
         self.hypotheses = [
             hypothesis
             for candidate, weight in zip(candidates, weights, strict=True)
-            for hypothesis in _doubting_sizes(candidate.hypotheses, weight)
+            for hypothesis in doubting_sizes(candidate.hypotheses, weight)
         ]
         ends = np.round(np.cumsum([0, *(each.probability for each in self.hypotheses)]) * DRAWS).astype(int)
         normals = np.split(
@@ -403,14 +365,6 @@ def _predictable_steps(candidates: list[Candidate]) -> int:
     first = best[np.argmax(best > 1e-13)]
     lost = np.flatnonzero(best > max(LOST, 10 * first))
     return int(lost[0]) // 2 if len(lost) else -1
-
-
-def _doubting_sizes(hypotheses: list[Hypothesis], weight: float) -> Iterator[Hypothesis]:
-    """For intervals, no pathway is known to be exact: the probability of that goes to RESIZED."""
-    exact = sum(each.probability for each in hypotheses if each.name == WRITTEN)
-    for each in hypotheses:
-        if weight and each.name != WRITTEN and (each.probability or (each.name == RESIZED and exact)):
-            yield replace(each, probability=weight * (each.probability + exact * (each.name == RESIZED)))
 
 
 def _even_normals(rng: np.random.Generator, leading: np.ndarray, mirrored: bool) -> np.ndarray:

@@ -15,8 +15,9 @@ from sci_reroute.engine.networks import Polynomial
 from sci_reroute.trust.columns import parts_of
 from sci_reroute.trust.design import Design
 from sci_reroute.trust.findings import FLAGGED, PASSED, UNCHECKED, Coefficient, Gain, Leftover, Term
-from sci_reroute.trust.free_runs import DRAWS, OPEN, Fit
+from sci_reroute.trust.free_runs import DRAWS, Fit
 from sci_reroute.trust.freedom import nearly_tied, tied_to
+from sci_reroute.trust.hypotheses import OPEN
 from sci_reroute.trust.leftover import LARGEST_UNSEEN_TERM, MOST_FINDINGS, SMALLEST_TERM, wrong_size
 from sci_reroute.trust.outcome import Z_90, Learned, about_estimate, about_tie
 from sci_reroute.trust.polynomials import polynomial, residuals

@@ -73,12 +73,12 @@ def measure(row: Row, folder: Path) -> dict[str, Any]:
     strict = (
         sides["peer"].evidence if row.device == "cpu" else _apart(timing.strict_evidence, row, folder, batch)
     )
-    result = compare(row, sides, strict) | {"peers_batch": batch}
+    result = compare(row, sides, strict)
     alone = (dict(zip(turns, each, strict=True)) for each in zip(*turns.values(), strict=True))
     for each in (compare(row, turn, strict) for turn in alone):
         for name, job in result["jobs"].items():
             job.setdefault("in_each_turn", []).append(each["jobs"][name]["ratio"])
-    return result
+    return result | {"peers_batch": batch}
 
 
 def _take_turns(row: Row, folder: Path, batch: int | None) -> dict[str, list[Timing]]:
