@@ -4,7 +4,7 @@
 
 Twelve members of the demo's emulator start from one state, perturbed by 0.1 K, and run for 240 days under the
 same CO2. Random pairs of disjoint sets of them are then tested as a what-if's two arms would be, for each of
-the 40 variables. It takes about ten minutes of one core, and writes benchmarks/results/ace-significance.json.
+its variables. It takes about ten minutes of one core, and writes benchmarks/results/ace-significance.json.
 """
 
 import json

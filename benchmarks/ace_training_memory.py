@@ -25,6 +25,7 @@ from ace.families import make_data, step_config, untrained_stepper
 
 from sci_reroute import ace
 from sci_reroute.ace import training
+from sci_reroute.ace.holding import can_hold
 from sci_reroute.ace.memory import USABLE_SHARE, plan_memory
 from sci_reroute.ace.plugin import ReRouteStepConfig
 
@@ -107,7 +108,7 @@ def measure(family: str, width: int, gigabytes: float) -> dict:
         mock.patch.object(training, "_adopt"),
         DryRun() as run,
     ):
-        plan = plan_memory(model, None, 2, memory)
+        plan = plan_memory(model, None, 2, memory, hold=can_hold(model))
         ace.finetune(
             model,
             data,
