@@ -26,7 +26,7 @@ class _Savings(NamedTuple):
 # The CPU's are fitted to `reroute bench speed`. The GPU's are a kernel in a graph and a trip to memory.
 SAVINGS = {"cpu": _Savings(4e-6, 1.2e-10, 2e-4), "cuda": _Savings(1e-6, 1.5e-12, 2e-4)}
 WAIT_SECONDS = 15.0
-KERNEL_WAIT_SECONDS = 1.2  # To load them. Only the first job on a machine waits for their compiler.
+KERNEL_WAIT_SECONDS = 0.5  # To load them. Only the first job on a machine waits for their compiler.
 WAIT_SECONDS_PER_OPERATION = 0.03
 # The backward pass is compiled too.
 TRAINING_SAVINGS, TRAINING_WAIT = 3.0, 1.6

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sci_reroute.api.finetune import finetune
 from sci_reroute.api.what_if import what_if
@@ -135,6 +136,7 @@ class Sweep(_Loops):
 class Finetune(_Loops):
     """Both sides take the same batches, loss, Adam settings and learning rates. The peer does not validate."""
 
+    paced = True
     shortest_with_evidence = 3  # That of the first update.
     lr = DEFAULT_LR["adam"]
 
@@ -166,13 +168,14 @@ class Finetune(_Loops):
                 (self._loss(*tensors, part) * (len(part) / len(chosen))).backward()
             optimizer.param_groups[0]["lr"] = recipe.lr_at(update)
             optimizer.step()
+            self.tick()
 
     def ours(self, count: int, **options: Any) -> None:
         options |= {"batch_size": self.batch_size, "validation": self.held_out, "device": self.device}
         options |= {"lr": self.lr, "hold": False, "calibrate": False}  # As the peer has them.
-        finetune(
-            self.model, self.data, self.horizon, updates=count, optimizer="adam", progress=False, **options
-        )
+        options |= {"updates": count, "optimizer": "adam", "progress": False}
+        with register_optimizer_step_post_hook(self.tick):
+            finetune(self.model, self.data, self.horizon, **options)
 
     @torch.no_grad()
     def loss(self) -> float:
@@ -193,6 +196,8 @@ class ToLoss(Finetune):
     """The peer trains at its best learning rate. `finetune` has every default but `updates`, and gets as few as
     reach the peer's loss.
     """
+
+    paced = False
 
     def __init__(self, folder: Path, device: str, **network: Any) -> None:
         super().__init__(folder, device, 16 if network["grid"] else 128, 1, **network)

@@ -66,7 +66,7 @@ def prepare(row: Row, folder: Path) -> int | None:
     workload.write_inputs(row.count)
     if len(workload.peer_batches) == 1:
         return workload.peer_batches[0]
-    count = max(2, min(row.count // workload.search_share, 120))
+    count = max(3, min(row.count // workload.search_share, 120))
 
     def cost(batch: int | None) -> float:
         call = partial(workload.peer, batch=batch)

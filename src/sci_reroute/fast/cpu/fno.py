@@ -67,7 +67,8 @@ def rehearse(training: bool) -> tuple[list[Tensor], list[Tensor]]:
             given = [each.clone().requires_grad_() for each in tensors]
             for results, function in ((found, kernel.apply), (expected, kernel.in_torch)):
                 y = function(form, *given)
-                results += [y.detach(), *(torch.autograd.grad(y, given, x) if training else [])]
+                # Given x as the gradient of y, torch would import SymPy, which doubles the wait.
+                results += [y.detach(), *(torch.autograd.grad((y * x).sum(), given) if training else [])]
     return found, expected
 
 
