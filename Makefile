@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/pip install --quiet --editable
 
 .PHONY: docs cookbook-check demo test lint proofs climate-check gpu-check install-check versions-check
 
@@ -56,12 +56,12 @@ versions-check:
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.base: pyproject.toml | $(BIN)/pip
 	@echo "Installing ReRoute into .venv, which takes a few minutes the first time."
 	$(INSTALL) .
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing ReRoute and its test tools into .venv, which takes a few minutes the first time."
 	$(INSTALL) ".[dev,ace,onnx,rrtmg,examples]"
 	@touch $@ .venv/.base

@@ -37,6 +37,7 @@ def plan_batches(count: int, scatter: float, rng: np.random.Generator) -> xr.Dat
 def simulate(batches: xr.Dataset) -> xr.Dataset:
     """Run each batch from its first state, in a closed vessel of fixed volume."""
     gas = ct.Solution(Path(__file__).with_name("reactor_mechanism.yaml"))
+    kept = [gas.species_index(name) for name in SPECIES]
     starts = batches.isel(time=0, missing_dims="ignore", drop=True).to_pandas()
     states = np.empty((len(starts), len(TIMES), len(SPECIES) + 1))
     for row, start in enumerate(starts.to_dict("records")):
@@ -51,7 +52,7 @@ def simulate(batches: xr.Dataset) -> xr.Dataset:
         for step, time in enumerate(TIMES):
             if step:
                 network.advance(time)
-            states[row, step] = *(1000 * reactor.phase[SPECIES].concentrations), reactor.T
+            states[row, step] = *(1000 * reactor.phase.concentrations[kept]), reactor.T
     histories = {
         name: (("trajectory", "time"), states[..., column], batches[name].attrs)
         for column, name in enumerate((*SPECIES, "T"))

@@ -218,6 +218,7 @@ class Trap:
         return Path.touch, (self.path,)
 
 
+@pytest.mark.filterwarnings("ignore:The Pickle codec is deprecated")
 @pytest.mark.parametrize("name", ["a.npz", "a.pt", "a.zarr"])
 def test_opening_runs_no_code(tmp_path, name):
     path, trap = tmp_path / name, Trap(tmp_path / "sprung")

@@ -38,10 +38,13 @@ def from_net(net):
     return rr.ReRouted(rr.Emulator.from_channels(net, list("xab"), ["x"]), {"a": 0.0}, PATHWAY)
 
 
-def scripted(net):
+def scripted(net, frozen=False):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("torch 2.16 has no TorchScript")
     file = io.BytesIO()
     torch.jit.save(torch.jit.script(net), file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
+    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    return torch.jit.freeze(loaded.eval()) if frozen else loaded
 
 
 MODELS = {
@@ -65,7 +68,7 @@ def test_the_backbone_is_adapted(build):
     "build",
     [
         lambda: rerouted(lambda fields: PROXY(fields)),
-        lambda: from_net(torch.jit.freeze(scripted(Proxy().linear).eval())),
+        lambda: from_net(scripted(Proxy().linear, frozen=True)),
     ],
     ids=["lambda", "frozen TorchScript"],
 )

@@ -6,6 +6,7 @@ Names are imported on first use, since importing fme takes several seconds.
 import importlib
 import importlib.util
 import logging
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from sci_reroute.errors import ReRouteError
@@ -47,11 +48,16 @@ __all__ = [*_HOMES]
 
 # On import, fme warns that it lacks a package for HEALPix grids, which are not used here.
 logging.getLogger("fme.ace.models.healpix.healpix_paddings").setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", "`torch.jit.script` is not supported")  # fme's use of it works.
 
 
 def require_fme() -> None:
     if importlib.util.find_spec("fme") is None:
         raise ReRouteError("ACE needs the package fme. Install it with: pip install 'sci-reroute[ace]'")
+    if not hasattr(importlib.import_module("torch.jit"), "script"):
+        raise ReRouteError(
+            "fme needs torch 2.15 or earlier. Install that with: pip install 'sci-reroute[ace]'"
+        )
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from fme.core.device import get_device
@@ -16,10 +16,8 @@ from sci_reroute.errors import ReRouteError
 UPDATES_BETWEEN_BASES = 40  # An SFNO's are large, and slow to turn.
 DEGREES = {"MSE": 2, "L1": 1, "EnsembleLoss": 1}  # The power of the error in each loss.
 
-Config = TypeVar("Config")
 
-
-def recast(config: Any, kind: type[Config], **more: Any) -> Config:
+def recast[Config](config: Any, kind: type[Config], **more: Any) -> Config:
     """One of fme's settings as a subclass of its own class."""
     return kind(**{field.name: getattr(config, field.name) for field in dataclasses.fields(config)}, **more)
 

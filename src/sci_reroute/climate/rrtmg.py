@@ -134,8 +134,9 @@ def _schemes() -> tuple[Any, Any, Any]:
         return climt, climt.RRTMGLongwave(), climt.RRTMGShortwave(ignore_day_of_year=True)
     except ImportError:
         raise ReRouteError(
-            "Building a CO2 pathway needs climt's RRTMG. Install it with: pip install 'sci-reroute[rrtmg]'. "
-            "On a platform for which climt has none, use the bundled table: reroute ace pathway --form standard."
+            "Building a CO2 pathway from data needs RRTMG, which climt builds for Python 3.12 and no later one. "
+            "In a Python 3.12, pip install 'sci-reroute[ace,rrtmg]' and run reroute ace pathway. Any Python takes "
+            "its file, as --pathway. Or use the bundled table of the standard atmosphere, with --form standard."
         ) from None
     finally:
         pint.setLevel(level)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from sci_reroute.errors import ReRouteError
 
 Fields = dict[str, Tensor]
-T = TypeVar("T")
 
 _derived: ContextVar[dict[Hashable, Any] | None] = ContextVar("derived from constants", default=None)
 
@@ -100,7 +99,7 @@ def fixed_constants() -> Iterator[None]:
         _derived.reset(token)
 
 
-def derived(key: Hashable, make: Callable[[], T]) -> T:
+def derived[T](key: Hashable, make: Callable[[], T]) -> T:
     """`make()`, which depends on `key` and on `Constants` alone."""
     if torch.compiler.is_compiling() or (kept := _derived.get()) is None:
         return make()

@@ -3,17 +3,15 @@
 import copy
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sci_reroute.errors import ReRouteError
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def copy_module(module: M) -> M:
+def copy_module[M: nn.Module](module: M) -> M:
     """A deep copy whose weights can be trained as the original's can."""
     # weight_norm and spectral_norm keep a computed tensor, which deepcopy refuses. They compute it anew.
     computed = {

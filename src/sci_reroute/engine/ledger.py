@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -27,7 +27,6 @@ FORMAT, VERSION = "sci-reroute run", 2
 LEDGER, UNFINISHED, LOCK = "ledger.json", ".unfinished", ".lock"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -113,7 +112,7 @@ class Ledger:
                 f"Could not write in {self.path}: {reason}. Make room, and repeat the call to go on."
             ) from error
 
-    def on_leader(self, action: Callable[[], T]) -> T:
+    def on_leader[T](self, action: Callable[[], T]) -> T:
         """Run on the leading rank. Every rank gets its result, or its refusal."""
         if self.ranks is None or self.ranks.count == 1:
             return action()

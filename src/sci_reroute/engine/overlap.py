@@ -4,12 +4,9 @@ A GPU only queues its work, so no thread is needed, and netCDF's library would n
 """
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import torch
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 def upload(values: Tensor, device: torch.device) -> Tensor:
@@ -26,12 +23,12 @@ def download(values: Tensor) -> Tensor:
     return torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
 
 
-def overlapped(results: Iterator[T], device: torch.device) -> Iterator[T]:
+def overlapped[T](results: Iterator[T], device: torch.device) -> Iterator[T]:
     """The same results. On a GPU, each is handed over only once the next one is queued."""
     return one_ahead(results, device) if device.type == "cuda" else results
 
 
-def one_ahead(results: Iterator[T], device: torch.device) -> Iterator[T]:
+def one_ahead[T](results: Iterator[T], device: torch.device) -> Iterator[T]:
     """Results are computed on a stream of their own, so whoever takes one need not wait for the next."""
     streams = torch.get_device_module(device)
     taking, making = streams.current_stream(device), streams.Stream()

@@ -9,7 +9,7 @@ import time
 import types
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,6 @@ TOLERANCE = {"float32": 2e-3, "reduced": 5e-2}
 # Just under 1, the backward pass works out norms, activations and rearranged weights again, but no product.
 MEMORY_BUDGET = {"cuda": 0.95}
 
-M = TypeVar("M", bound=nn.Module)
 log = logging.getLogger("sci_reroute")
 
 
@@ -40,7 +39,7 @@ def is_library_code(module: nn.Module) -> bool:
     )
 
 
-def compile_networks(module: M, job: Job) -> M:
+def compile_networks[M: nn.Module](module: M, job: Job) -> M:
     """A module with the same weights, in which the known networks are compiled for this job."""
     if type(module) in NETWORKS and is_library_code(module):
         return cast(M, twin(module, type(module), forward=Compiled(module, module, job)))
@@ -53,7 +52,7 @@ def has_own_kernels(module: nn.Module, device: torch.device) -> bool:
     return any(type(part) in kinds for part in module.modules())
 
 
-def with_fused_kernels(module: M, job: Job) -> M:
+def with_fused_kernels[M: nn.Module](module: M, job: Job) -> M:
     """A module with the same weights, whose FNO layers use Numba kernels if those work here."""
     began = time.perf_counter()
     log.info("Compiling the layers of an FNO")

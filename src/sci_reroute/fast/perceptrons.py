@@ -1,7 +1,7 @@
 """A small network's time goes to Python, so a plain perceptron is run without a module call for each layer."""
 
 import math
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -12,13 +12,11 @@ from sci_reroute.fast.pointwise import ACTIVATIONS, IN_PLACE, is_activation
 from sci_reroute.fast.torch_private import children_of, onednn_linear
 from sci_reroute.fast.twins import is_plain, twin, with_children
 
-M = TypeVar("M", bound=nn.Module)
-
 _FUSED = {type(None): "none", nn.ReLU: "relu", nn.Tanh: "tanh", nn.SiLU: "swish", nn.GELU: "gelu"}
 LEAST_FOR_ONEDNN = LEAST_MULTIPLICATIONS if torch.backends.mkldnn.is_available() else math.inf
 
 
-def with_lean_perceptrons(module: M) -> M:
+def with_lean_perceptrons[M: nn.Module](module: M) -> M:
     """A module with the same weights, for one job on one device. A user's own classes are left as they are."""
     if type(module).__module__.startswith("sci_reroute."):
         lean = with_children(module, with_lean_perceptrons)

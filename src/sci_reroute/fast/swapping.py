@@ -1,7 +1,7 @@
 """Find the layers that have a faster form, and swap it in without touching the original."""
 
 import importlib
-from typing import TypeVar, cast, get_args
+from typing import cast, get_args
 
 import torch
 from torch import nn
@@ -9,13 +9,11 @@ from torch import nn
 from sci_reroute.errors import ReRouteError
 from sci_reroute.fast.twins import CONVERTERS, Precision, with_children
 
-M = TypeVar("M", bound=nn.Module)
-
 # For each package, what registers its faster layers. Importing one takes seconds, so only its users pay.
 FASTER_FORMS = {"neuralop": "sci_reroute.fast.fno", "fme": "sci_reroute.ace.sfno"}
 
 
-def accelerate(module: M, precision: Precision = "default") -> M:
+def accelerate[M: nn.Module](module: M, precision: Precision = "default") -> M:
     """Return a module with the same function and `state_dict` keys, faster where we know how.
 
     Known networks are found at any depth. The result shares its parameters and buffers with

@@ -1,7 +1,7 @@
 """A twin is a second handle on a module's weights, with a faster `forward`. The original is never changed."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from torch import nn
 
@@ -9,7 +9,6 @@ from sci_reroute.fast.torch_private import children_of, has_hooks, set_children
 
 Precision = Literal["default", "half"]
 Converter = Callable[[Any, Precision], nn.Module]
-M = TypeVar("M", bound=nn.Module)
 
 CONVERTERS: dict[type, Converter] = {}
 NETWORKS: set[type] = set()  # Whole networks, which can be compiled inside a step that cannot.
@@ -26,7 +25,7 @@ def register(kind: type, convert: Converter) -> None:
     CONVERTERS[kind] = convert
 
 
-def twin(module: nn.Module, kind: type[M], **attributes: Any) -> M:
+def twin[M: nn.Module](module: nn.Module, kind: type[M], **attributes: Any) -> M:
     """A second handle, of class `kind`, on the module's parameters, buffers, hooks and children."""
     other = object.__new__(kind)
     other.__dict__.update(module.__dict__, **attributes)
@@ -34,7 +33,7 @@ def twin(module: nn.Module, kind: type[M], **attributes: Any) -> M:
     return other
 
 
-def with_children(module: M, change: Callable[[Any], nn.Module]) -> M:
+def with_children[M: nn.Module](module: M, change: Callable[[Any], nn.Module]) -> M:
     """A twin whose children have been through `change`, or the module itself if none was changed."""
     own = children_of(module)
     children = {name: change(child) for name, child in own.items() if child is not None}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from sci_reroute.data.files.sources import File
 
 MOST_ERRORS_SHOWN = 10
-
-S = TypeVar("S", bound=Section)
 
 
 @dataclass
@@ -50,7 +48,7 @@ class Origin:
         except OSError as error:
             raise ReRouteError(self._place(address) + _describe_os_error(error)) from None
 
-    def validate(self, section: type[S], given: Any) -> S:
+    def validate[S: Section](self, section: type[S], given: Any) -> S:
         try:
             return section.model_validate(given)
         except ValidationError as failure:

@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
 import torch
@@ -28,8 +28,6 @@ from sci_reroute.errors import ReRouteError
 
 TOLERANCE = 1e-5
 GPU_ALLOWANCE = 1.5  # Times the peer's own distance from strict float32.
-
-T = TypeVar("T")
 
 
 def choose(patterns: Sequence[str]) -> list[Row]:
@@ -141,7 +139,7 @@ def compare(row: Row, sides: dict[str, Timing], strict: Evidence) -> dict[str, A
     return result
 
 
-def _apart(function: Callable[..., T], row: Row, *arguments: Any) -> T:
+def _apart[T](function: Callable[..., T], row: Row, *arguments: Any) -> T:
     """In a new process. Forking one that has only done the imports saves seconds."""
     context, usual = multiprocessing.get_context("forkserver"), multiprocessing.get_start_method()
     # fme asks for a GPU as it is imported. Had the driver answered, no fork could use one.

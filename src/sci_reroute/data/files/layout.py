@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import islice
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +20,6 @@ from sci_reroute.errors import ReRouteError
 HEAD_ROWS, HEAD_SIZE = 300, 200_000
 MAX_COLUMNS = 20_000
 
-_Row = TypeVar("_Row", str, list[str])
 _VALUE = re.compile(r"[-+\u2212(]?[.,]?\d(?:[-+\u2212\d.,:/' \xa0\u202f)%]|[eEdDT](?=[-+]?\d)|Z$)*")
 _REMARK = re.compile(r"```|#(?!\d+\b|[A-Z/0]+[!?]|N/A|NV\b)")  # Not a label such as #12, nor #DIV/0!.
 _WORD = re.compile("[A-Za-z][a-z ]{2,}")
@@ -82,7 +80,7 @@ def is_remark(row: list[str]) -> bool:
     return not "".join(row).strip() or _REMARK.match(row[0].strip()) is not None
 
 
-def first_rows(rows: Iterable[_Row], header: Header = None) -> list[_Row]:
+def first_rows[Row: (str, list[str])](rows: Iterable[Row], header: Header = None) -> list[Row]:
     """The rows in which to look for the header: fewer where they are long."""
     rows = iter(rows)
     head, size = list(islice(rows, header if isinstance(header, int) else 0)), 0
