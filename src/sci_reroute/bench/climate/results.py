@@ -1,6 +1,7 @@
 """Run the arms on the scenarios, and gather every published figure."""
 
 import dataclasses
+import importlib.util
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -25,11 +26,12 @@ TRAINING_PASSES = 3  # A backward pass costs two forward ones.
 
 
 def choose_arms(names: Sequence[str]) -> list[str]:
-    """By default all. The baseline and "ours" are always among them, since they make the headline."""
+    """By default all that can run here. The baseline and "ours" are always among them: they make the headline."""
     if unknown := [name for name in names if name not in ARMS]:
         raise ReRouteError(f"Expected each arm to be one of {list(ARMS)}, found {unknown[0]!r}.")
+    names = names or [name for name in ARMS if name != "rrtmg" or importlib.util.find_spec("climt")]
     wanted = {*names, *(ARMS[name].baseline for name in names), BASELINE, OURS}
-    return [name for name in ARMS if not names or name in wanted]
+    return [name for name in ARMS if name in wanted]
 
 
 def develop(benchmark: Benchmark, names: Sequence[str]) -> dict[str, Any]:
