@@ -1,9 +1,10 @@
 """Find the layers that have a faster form, and swap it in without touching the original."""
 
+import ctypes
 import importlib
+import platform
 from typing import cast, get_args
 
-import torch
 from torch import nn
 
 from sci_reroute.errors import ReRouteError
@@ -11,6 +12,8 @@ from sci_reroute.fast.twins import CONVERTERS, Precision, with_children
 
 # For each package, what registers its faster layers. Importing one takes seconds, so only its users pay.
 FASTER_FORMS = {"neuralop": "sci_reroute.fast.fno", "fme": "sci_reroute.ace.sfno"}
+# mallopt(3): M_TRIM_THRESHOLD is how much freed memory is kept, and M_MMAP_THRESHOLD the largest block of it.
+MALLOC_OPTIONS = {-1: 2**29, -3: 2**25}
 
 
 def accelerate[M: nn.Module](module: M, precision: Precision = "default") -> M:
@@ -55,9 +58,7 @@ def accelerate[M: nn.Module](module: M, precision: Precision = "default") -> M:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from handing each step's activations back to the system, only to fault them in again.
-
-    It keeps up to twice the largest block that was ever freed, counting blocks below 32 MiB
-    (mallopt(3), M_MMAP_THRESHOLD). These pages are never touched, so this costs microseconds.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+    """Stop glibc from handing each step's activations back to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)

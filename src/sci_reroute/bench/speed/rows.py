@@ -64,9 +64,9 @@ _SMALL_ACE = {"grid": (32, 64), "width": 64, "blocks": 4}
 _WIDE_ACE = {"grid": (96, 192), "width": 128, "blocks": 2}
 _ACE2 = {"grid": (180, 360), "width": 384, "blocks": 8}
 # Nothing was tuned on these sizes. They were drawn at random afterwards.
-_OTHER_MLP = {"network": "mlp", "grid": (), "width": 89}
-_OTHER_FNO = {"network": "fno", "grid": (96, 80), "width": 30, "modes": 12}
-_OTHER_ACE = {"grid": (36, 72), "width": 76, "blocks": 5}
+_OTHER_MLP = {"network": "mlp", "grid": (), "width": 49}
+_OTHER_FNO = {"network": "fno", "grid": (25, 53), "width": 21, "modes": 18}
+_OTHER_ACE = {"grid": (42, 84), "width": 85, "blocks": 3}
 _GPU: dict[str, Any] = {"device": "cuda", "target": None}
 
 # A long sweep is a million steps in all, or ten million on a GPU.
@@ -85,14 +85,14 @@ ROWS = [
     Row("sfno-wide-forward", "climate.Forward", _WIDE_ACE | {"batch": 1}, 20, 2.5),
     Row("ace-rollout", "climate.Rollout", _SMALL_ACE, 240, 2.5, **_long(STEPS_IN_81_YEARS, 4.0)),
     Row("ace-finetune", "climate.Finetune", _SMALL_ACE, 48, **_long(LONG_TRAINING, 2.5)),
-    _sweep("other-mlp-sweep", _OTHER_MLP, 41, 65, 500),
-    _finetune("other-mlp-finetune", _OTHER_MLP, 45, 2, 500),
+    _sweep("other-mlp-sweep", _OTHER_MLP, 16, 10, 500),
+    _finetune("other-mlp-finetune", _OTHER_MLP, 200, 3, 500),
     _to_loss("other-mlp-to-loss", _OTHER_MLP),
-    _sweep("other-fno-sweep", _OTHER_FNO, 2, 15, 24),
-    _finetune("other-fno-finetune", _OTHER_FNO, 10, 3, 16),
+    _sweep("other-fno-sweep", _OTHER_FNO, 2, 11, 30),
+    _finetune("other-fno-finetune", _OTHER_FNO, 9, 1, 48),
     Row("other-sfno-forward", "climate.Forward", _OTHER_ACE | {"batch": 2}, 60, 2.5),
     Row("other-ace-rollout", "climate.Rollout", _OTHER_ACE, 240, 2.5),
-    Row("other-ace-finetune", "climate.Finetune", _OTHER_ACE, 36),
+    Row("other-ace-finetune", "climate.Finetune", _OTHER_ACE, 48),
     Row(
         "gpu-ace2-rollout",
         "climate.Rollout",

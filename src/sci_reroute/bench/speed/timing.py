@@ -128,7 +128,7 @@ def _measure(
     before = _peak_mib(row.device)
     if workload.paced:
         whole_call, each = _time(workload, full, row.count), _pace(workload)
-        startup = whole_call - listener.waited - row.count * each
+        startup = max(0, whole_call - listener.waited - row.count * each)
     else:
         first_call, one_step_call = _time(workload, short, 1), _time(workload, short, 1)
         whole_call = _time(workload, full, row.count)
