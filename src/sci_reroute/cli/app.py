@@ -1,7 +1,5 @@
 """Puts the commands together."""
 
-import atexit
-import gc
 import sys
 from typing import Annotated
 
@@ -51,9 +49,6 @@ def _options(
 
 
 def main() -> None:
-    atexit.register(
-        gc.freeze
-    )  # Or Python ends with a search of all that torch imported, which takes seconds.
     try:
         app(prog_name="reroute")
     except ReRouteError as error:
