@@ -217,9 +217,7 @@ def job_command(rows, line):
         days(rows, seed).to_dataframe().to_csv(name)
     Path("job.yaml").write_text(JOB_FILE)
     if "job-run" in line:
-        from sci_reroute.cli.jobs import run
-
-        run(Path("job.yaml"), as_json=True)
+        reroute("run job.yaml")
     return partial(reroute, line)
 
 
@@ -233,9 +231,9 @@ ASK_ACE = "ace what-if model.tar --data run.nc --co2 2x --out answer"
     "reroute ace finetune, 20 updates",
     120,
     "steps",
-    "ace finetune model.tar --data run.nc --updates 20 --out tuned",
+    "ace finetune model.tar --data run.nc --form standard --updates 20 --out tuned",
 )
-@job("reroute ace pathway", 120, "steps", "ace pathway model.tar --data run.nc")
+@job("reroute ace pathway, standard", 120, "steps", "ace pathway model.tar --data run.nc --form standard")
 @job("reroute ace check", 120, "steps", "ace check model.tar --data run.nc")
 def ace_command(steps, line, first=None):
     """ACE2's variables on a grid of 16 x 32, with a small network of random weights."""
