@@ -102,7 +102,7 @@ def test_graphs_do_not_change_what_training_reaches(network, optimizer, graphs, 
         job = Finetune(tmp_path, "cuda", batch_size=8, horizon=2, **network)
         before = job.loss()
         options = {"optimizer": optimizer, "compile": compile, "validation": job.held_out, "progress": False}
-        rr.finetune(job.model, job.data, 2, updates=80, batch_size=8, **options)
+        rr.finetune(job.model, job.data, 2, updates=80, batch_size=8, hold=False, calibrate=False, **options)
         losses.append(job.loss())
     assert graphs() >= 2  # The gradients and the optimiser.
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
