@@ -1,9 +1,4 @@
-"""The parameters of a small model's step, and their prior: a polynomial backbone, and a pathway that may be wrong.
-
-The prior of the backbone favours low degrees and few inputs. That of the pathway is centred on the pathway as
-written, and allows another size for each driver and variable, and terms that it lacks. Those include the
-products that an emulator with no pathway would have, so data that ask for that emulator can have it.
-"""
+"""The parameters of a small model's step: a polynomial backbone, and a pathway that may be wrong."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -12,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.linalg import block_diag
 from torch import Tensor
 
 from sci_reroute.core.channels import Channels
@@ -24,12 +18,11 @@ from sci_reroute.data.survey import Survey
 from sci_reroute.data.windows import Windows
 from sci_reroute.engine.networks import Polynomial, polynomial_room
 from sci_reroute.engine.noise import global_generators
-from sci_reroute.trust.evidence import Prior
 from sci_reroute.trust.polynomials import residuals
+from sci_reroute.trust.priors import DOUBT_BESIDE_A_RANGE, is_curved, prior_for
 from sci_reroute.trust.runs import Arrays, Runs
 from sci_reroute.trust.single_steps import uncorrected
 
-DOUBT_BESIDE_A_RANGE = 0.01  # Where the user has stated the doubt, with a `Between`.
 MARGIN = 1.5  # The polynomials go on curving this far out, in half-widths of the data's range.
 MOST_DRIVER_TERMS = 180  # Of degree 3 and 4, over all outputs.
 NUDGE = 1e-3  # For finite differences.
@@ -96,14 +89,18 @@ class Design:
         ]
         self.held[self.sizes.stop :] = not free
         self.curved = np.zeros(self.count, bool)
-        self.curved[: len(self.term)] = [_is_curved(self.terms.terms[index]) for index in self.term]
+        self.curved[: len(self.term)] = [is_curved(self.terms.terms[index]) for index in self.term]
         self.added = np.zeros(self.count, bool)
         self.added[: len(self.term)] = [self.terms.terms[index].is_added for index in self.term]
         found = [self.surveys[name] for name in self.outputs]
         self.rounding = np.array(
             [torch.finfo(self.dtype).eps * (math.hypot(x.mean, x.std) or 1) for x in found]
         )
-        self.prior = self._prior(self._size_spreads(fields))
+        by_output = (
+            [self.terms.terms[index] for index in self.term[self.output == column]]
+            for column in range(len(self.outputs))
+        )
+        self.prior = prior_for(by_output, self._size_spreads(fields), len(self.start))
 
     @property
     def is_linear(self) -> bool:
@@ -338,20 +335,6 @@ class Design:
         halved = [len(self.parts) > 1 and (WHOLE, name) in self.sized for _, name in self.sized]
         return np.where(stated, DOUBT_BESIDE_A_RANGE, DOUBT * np.where(halved, math.sqrt(0.5), 1))
 
-    def _prior(self, size_spreads: np.ndarray) -> Prior:
-        bases, blocks = [], []
-        for column in range(len(self.outputs)):
-            found = [_prior_of(self.terms.terms[index]) for index in self.term[self.output == column]]
-            names = list(dict.fromkeys(name for _, loadings in found for name in loadings))
-            bases += [base for base, _ in found]
-            blocks.append([[loadings.get(name, 0) for name in names] for _, loadings in found])
-        rest = np.diag(
-            np.append(np.where(size_spreads == DOUBT_BESIDE_A_RANGE, 2.5, 1), np.zeros(len(self.start)))
-        )
-        loadings = block_diag(*blocks, *([rest] if len(rest) else []))
-        base = np.concatenate([bases, 2 * np.log(size_spreads), np.zeros(len(self.start))])
-        return Prior(base, loadings, np.zeros(loadings.shape[1]))
-
 
 @dataclass
 class Linearised:
@@ -384,36 +367,6 @@ class Linearised:
                 slopes[..., column, scaled] *= self.stretch[rows, column, None]
         slopes[..., len(term) :] = self.by_pathway[rows][..., others]
         return slopes
-
-
-def _prior_of(term: Term) -> tuple[float, dict[object, float]]:
-    """A weight's log variance, and its loading on each thing that the evidence may find to matter.
-
-    A backbone's weights are in units of the output's change, and the others in units of the pathway's effect.
-    """
-    degree, inputs, loadings = len(term.factors), dict.fromkeys(term.factors), dict[object, float]()
-    if term.kind == "shape":
-        return -4, {term: 4}
-    if term.kind == "backbone" and degree < 2:
-        return (-0.5, {"straight": 2, term: 2}) if degree else (4, {})
-    if term.kind == "backbone":
-        loadings = {
-            "curved": 4,
-            "degree": degree - 2,
-            "width": 2 * (len(inputs) - 1),
-            term: 2 * (degree <= 3),
-        }
-        for key in inputs:
-            loadings |= {("holds", key): 3, ("degree", key): 0.7 * term.factors.count(key)}
-        return -4 - 1.5 * (degree - 2), loadings
-    if degree > 2:
-        loadings = {"missing": 4, "high": 2, term: 0.5}
-        return 2 * math.log(0.2) - 1.5 * (degree - 2), loadings | {("driven", key): 2 for key in inputs}
-    return 2 * math.log(0.1 if _is_curved(term) else 0.3), {"missing": 4, term: 2}
-
-
-def _is_curved(term: Term) -> bool:
-    return term.kind == "shape" or len(term.factors) > (term.kind != "pathway")
 
 
 def _range_of(found: Survey) -> tuple[float, float]:
