@@ -45,7 +45,8 @@ def test_every_run_has_its_own_name_and_branches_from_a_day_that_exists(size):
 
 
 def test_the_headline_arms_always_run_and_a_typo_is_refused():
-    assert set(ARMS) - set(choose_arms([])) == (set() if importlib.util.find_spec("climt") else {"rrtmg"})
+    without_rrtmg = [name for name in ARMS if name != "rrtmg"]
+    assert choose_arms([]) == (list(ARMS) if importlib.util.find_spec("climt") else without_rrtmg)
     assert choose_arms(["paper"]) == ["baseline", "paper", "ours"]
     assert "stochastic-baseline" in choose_arms(["stochastic-ours"])
     with pytest.raises(ReRouteError, match="found 'papre'"):
